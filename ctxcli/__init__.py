@@ -1,0 +1,1 @@
+"""Count, trim and replay LLM conversation logs."""

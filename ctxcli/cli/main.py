@@ -1,0 +1,61 @@
+"""The `ctx` entry point."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ctxcli.cli.command import ClosedPipe
+from ctxcli.cli.output import tell
+from ctxcli.errors import CtxError
+from ctxcli.version import __version__
+
+app = typer.Typer(
+    name="ctx",
+    no_args_is_help=True,
+    rich_markup_mode=None,  # plain help starts faster
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ctx {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Count, trim and replay LLM conversation logs.
+
+    \b
+    Examples:
+      ctx count chat.jsonl
+      ctx trim chat.jsonl --max-tokens 4000
+      ctx replay logs/
+    """
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        try:
+            app(prog_name="ctx")
+        finally:
+            sys.stdout.flush()
+    except CtxError as error:
+        tell(f"error: {error}")
+        sys.exit(int(error.status))
+    except (ClosedPipe, BrokenPipeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
+    except KeyboardInterrupt:
+        sys.exit(130)

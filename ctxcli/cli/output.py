@@ -1,0 +1,31 @@
+"""Data to stdout, everything else to stderr."""
+
+import csv
+import sys
+from collections.abc import Iterable, Sequence
+
+from ctxcli.report.safe import printable, spreadsheet_cell
+
+
+def tell(message: str) -> None:
+    print(f"ctx: {printable(message)}", file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    tell(f"warning: {message}")
+
+
+def print_json(value: object) -> None:
+    """One line of JSON, indented on a terminal."""
+    from ctxcli.jsonio import dumps
+
+    if sys.stdout.isatty():
+        # JSON leaves C1 controls unescaped, and a terminal would act on them.
+        text = dumps(value, indent=True).decode()
+        print(text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}))
+    else:
+        sys.stdout.buffer.write(dumps(value) + b"\n")
+
+
+def print_csv(rows: Iterable[Sequence[object]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(spreadsheet_cell, row) for row in rows)

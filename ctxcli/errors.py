@@ -1,0 +1,60 @@
+"""The one error type, and the wording that its messages share."""
+
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+Warn = Callable[[str], None]
+
+
+class Status(IntEnum):
+    """The exit status that an error leads to."""
+
+    REFUSED = 1
+    BAD_INPUT = 2
+    SERVICE_FAILED = 3
+
+
+class CtxError(Exception):
+    """A failure the user can act on: the cause, where it is, and the way out."""
+
+    def __init__(self, cause: str, place: str = "", hint: str = "", status: Status = Status.BAD_INPUT) -> None:
+        # Passing every field up keeps the error whole when it is pickled back from a worker.
+        super().__init__(cause, place, hint, status)
+        self.cause, self.place, self.hint, self.status = cause, place, hint, status
+
+    def __str__(self) -> str:
+        sentence = f"{self.place}: {self.cause}" if self.place else self.cause
+        return f"{sentence.rstrip('.')}. {self.hint}".rstrip()
+
+
+def unknown_name(kind: str, name: str, choices: Iterable[str], place: str = "") -> CtxError:
+    """The error for a mistyped name, with the nearest right one."""
+    known = sorted(choices)
+    nearest = get_close_matches(name.lower(), known, n=1)
+    if nearest:
+        hint = f"Did you mean {nearest[0]!r}?"
+    else:
+        hint = f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
+    return CtxError(f"unknown {kind} {name!r}", place, hint)
+
+
+def missing_extra(feature: str, extra: str) -> CtxError:
+    """The error for an optional dependency that is not installed."""
+    return CtxError(f"{feature} needs the {extra!r} extra", hint=f"Install it with: {_install_command(extra)}")
+
+
+def _install_command(extra: str) -> str:
+    """Reinstall from wherever this copy came from: the name on PyPI belongs to another project."""
+    import json
+    import shlex
+    import sys
+    from importlib.metadata import distributions
+
+    recorded = next((found.read_text("direct_url.json") for found in distributions(name="ctxcli")), None)
+    origin = json.loads(recorded or "{}")
+    pip = f"{shlex.quote(sys.executable)} -m pip install"
+    if "url" not in origin:
+        return f"{pip} '.[{extra}]' (in a clone of the project)"
+    url = f"{origin['vcs_info']['vcs']}+{origin['url']}" if "vcs_info" in origin else origin["url"]
+    return f"{pip} {shlex.quote(f'ctxcli[{extra}] @ {url}')}"

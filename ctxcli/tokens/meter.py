@@ -1,0 +1,26 @@
+"""What the rest of ctx knows about counting."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from ctxcli.transcript import Step
+
+
+class Meter(Protocol):
+    """Counts requests for one model and one envelope. It remembers every text and step that it has counted."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether this model's own tokenizer and framing are known, so that plain text is counted exactly."""
+
+    def texts(self, texts: Sequence[str]) -> list[int]:
+        """The tokens of each bare text, with no message framing."""
+
+    def steps(self, steps: Sequence[Step]) -> list[tuple[int, ...]]:
+        """For each step, the tokens that each of its messages adds to a request, framing included."""
+
+    def current_turn_extra(self, step: Step) -> int:
+        """What a step adds only while no user message follows it: reasoning that is replayed within a turn."""
+
+    def request(self, steps: Sequence[Step]) -> int:
+        """The whole request: the two sums above, plus tool definitions, output schema and fixed framing."""
