@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Api = Literal["chat", "responses", "anthropic", "gemini"]
+ToolChoice = Literal["auto", "none", "required"]
+CacheLife = Literal["short", "long"]
 
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A function the model may call, or the schema that its answer must follow."""
+
     name: str
     description: str = ""
     parameters: Mapping[str, Any] | None = None
+    strict: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,3 +26,11 @@ class Envelope:
     max_output: int | None = None
     continues: bool = False  # earlier turns live on the server, so a leading result needs no call here
     drops_stale_thinking: bool = False  # the provider is asked to discard invalid thinking blocks itself
+    hosted_tools: tuple[str, ...] = ()  # tools that the provider defines and words itself, such as web search
+    tool_choice: ToolChoice = "auto"
+    forced_tool: str | None = None
+    parallel_calls: bool = True
+    output_schema: Tool | None = None
+    thinking: bool = False
+    replays_reasoning: bool | None = None  # whether earlier turns' reasoning is sent again; None leaves it to the model
+    cache_marks: CacheLife | None = None  # the lifetime that the request's cache breakpoints ask for
