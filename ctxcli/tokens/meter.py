@@ -22,5 +22,8 @@ class Meter(Protocol):
     def current_turn_extra(self, step: Step) -> int:
         """What a step adds only while no user message follows it: reasoning that is replayed within a turn."""
 
+    def reply(self, step: Step) -> int:
+        """The output tokens that writing this step's assistant message took, as far as the log shows."""
+
     def request(self, steps: Sequence[Step]) -> int:
         """The whole request: the two sums above, plus tool definitions, output schema and fixed framing."""

@@ -1,0 +1,97 @@
+"""Finds a model by name: flags beat `ctx.toml`, which beats the price list."""
+
+import json
+import math
+from dataclasses import replace
+
+from ctxcli.config import Config
+from ctxcli.errors import CtxError
+from ctxcli.pricing.families import bare_name, family_of, limits
+from ctxcli.pricing.listing import Listing, listing_of
+from ctxcli.pricing.model import Model
+from ctxcli.pricing.overrides import Override, read_override
+from ctxcli.transcript import Transcript
+
+_DEFAULTS = {"chat": "gpt-4o", "responses": "gpt-4o", "anthropic": "claude-sonnet-4-6", "gemini": "gemini-3.5-flash"}
+_LONGEST_NAME = 200
+
+
+class Catalog:
+    def __init__(
+        self,
+        config: Config | None = None,
+        window: int | None = None,
+        input_price: float | None = None,
+        output_price: float | None = None,
+        tokenizer: str | None = None,
+    ) -> None:
+        config = config or Config()
+        if not all(0 <= price < math.inf for price in (input_price, output_price) if price is not None):
+            raise CtxError("a price must be a number of dollars per million tokens, zero or more")
+        self._flags = Override(window=window, input_price=input_price, output_price=output_price, tokenizer=tokenizer)
+        self._defined = {name.lower(): read_override(name, table, config.path) for name, table in config.models.items()}
+        self._config_path = config.path
+        self._found: dict[str, Model] = {}
+
+    def model_for(self, transcript: Transcript, name: str | None = None) -> Model:
+        """The named model, else the log's own, else a default for the log's provider."""
+        if name := name or transcript.model or _newest_model(transcript):
+            return self.model(name)
+        api = "anthropic" if transcript.format.startswith("claude") else transcript.envelope.api
+        return replace(self.model(_DEFAULTS[api]), assumed=True)
+
+    def model(self, name: str) -> Model:
+        if name not in self._found:
+            self._found[name] = self._resolve(name.strip()[:_LONGEST_NAME])
+        return self._found[name]
+
+    def models(self) -> list[Model]:
+        """The user's own models, then the chat models that the main providers sell."""
+        from ctxcli.pricing.price_list import chat_listings
+
+        sold = [_listed(listing.id, listing) for listing in chat_listings() if listing.id not in self._defined]
+        return [*map(self.model, self._defined), *(self._flags.applied_to(model) for model in sold if model.window)]
+
+    def _resolve(self, name: str) -> Model:
+        defined = self._defined.get(name.lower()) or self._defined.get(bare_name(name))
+        known_as = defined.like if defined and defined.like else name
+        listing = listing_of(known_as)
+        if listing is None and known_as != name:
+            raise CtxError(f"model {name} is like {known_as!r}, which is unknown", self._config_path, "See ctx models.")
+        if listing and not defined:
+            defined = self._defined.get(listing.id)  # a dated snapshot follows its model's table
+        override = self._flags.over(defined or Override())
+        model = override.applied_to(replace(_listed(known_as, listing), name=name))
+        if listing or defined or model.window or model.periods:
+            return model
+        return replace(model, warning=self._unknown(name))
+
+    def _unknown(self, name: str) -> str:
+        from ctxcli.pricing.price_list import close_names
+
+        close = close_names(name, list(self._defined))
+        guess = f" Did you mean {' or '.join(close)}?" if close else ""
+        return (
+            f"unknown model {name!r}, so its window and cost are unknown.{guess}"
+            " To define it, pass --window, --input-price and --output-price, or add to ctx.toml:\n"
+            f"  [models.{json.dumps(name, ensure_ascii=False)}]\n"
+            "  window = 32768\n"
+            "  input_price = 0.2  # dollars per million tokens\n"
+            "  output_price = 0.6"
+        )
+
+
+def _listed(name: str, listing: Listing | None) -> Model:
+    family = family_of(name)
+    if listing is None:
+        return Model(name, family)
+    if not family.maker:
+        family = family_of(listing.id)
+    window, input_limit = limits(family, listing.window)
+    if name.endswith("[1m]"):  # Claude Code's name for a model with its long window switched on
+        window = 1_000_000
+    return Model(name, family, window, input_limit, listing.periods, listing.seller)
+
+
+def _newest_model(transcript: Transcript) -> str | None:
+    return next((name for step in reversed(transcript.steps) if (name := step.head.log.model)), None)

@@ -1,0 +1,45 @@
+"""One model: its limits and what it charges."""
+
+from dataclasses import dataclass, field
+
+from ctxcli.pricing.families import Family
+from ctxcli.pricing.rates import Period, Rates, period_at
+from ctxcli.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str  # as the user or the log spelled it
+    family: Family = field(default_factory=Family)
+    window: int | None = None
+    input_limit: int | None = None  # only where the provider caps input below the window
+    periods: tuple[Period, ...] = ()  # empty where the price is unknown
+    seller: str = ""  # whose price list the rates are from; empty where the user set them
+    tokenizer: str | None = None  # one that the user chose
+    warning: str | None = None
+    assumed: bool = False  # neither the user nor the log named it
+
+    @property
+    def provider(self) -> str:
+        """The maker, such as "openai", "anthropic", "google" or "deepseek", whoever resells the model."""
+        return self.family.maker or self.seller or "unknown"
+
+    @property
+    def max_input(self) -> int | None:
+        return min(filter(None, (self.window, self.input_limit)), default=None)
+
+    @property
+    def binds_thinking(self) -> bool:
+        """Whether a thinking block is valid only after exactly the messages that it was written after."""
+        return self.family.binds_thinking
+
+    @property
+    def tiers(self) -> tuple[Rates, ...]:
+        """Today's standard rates, lowest tier first."""
+        return period_at(self.periods, None).tiers if self.periods else ()
+
+    def cost(self, usage: Usage, at: float | None = None) -> float | None:
+        """The dollars that one request cost at that time, or None where the price is unknown."""
+        if not self.periods:
+            return None
+        return period_at(self.periods, at).tier(usage.input_tokens).cost(usage)

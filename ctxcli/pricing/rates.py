@@ -1,0 +1,61 @@
+"""Prices in dollars per million tokens, and when each applies."""
+
+import time
+from typing import NamedTuple
+
+from ctxcli.usage import Usage
+
+_DAY = 86_400
+
+
+class Rates(NamedTuple):
+    """A rate that is None is not offered, so those tokens cost what plain input does."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    cache_write_long: float | None = None
+    above: int = 0  # these rates apply to the whole of a request whose input is larger than this
+
+    def cost(self, usage: Usage) -> float:
+        read = self.input if self.cache_read is None else self.cache_read
+        write = self.input if self.cache_write is None else self.cache_write
+        write_long = write if self.cache_write_long is None else self.cache_write_long
+        millionths = (
+            usage.plain_input * self.input
+            + usage.cache_read * read
+            + usage.cache_write * write
+            + usage.cache_write_long * write_long
+            + (usage.output + usage.reasoning) * self.output
+        )
+        return round(millionths / 1e6, 12)
+
+
+class Period(NamedTuple):
+    """The rates from a date onward, or during some hours of each day."""
+
+    tiers: tuple[Rates, ...]  # by rising `above`
+    since: float = 0  # seconds since the epoch
+    hours: tuple[int, int] | None = None  # from and until, in seconds after midnight UTC
+
+    def covers(self, at: float | None) -> bool:
+        """With no time to go by, today's standard rates apply, so that a result does not depend on the hour."""
+        if self.hours is None:
+            return not self.since or (time.time() if at is None else at) >= self.since
+        start, end = self.hours
+        return at is not None and at >= self.since and (at - start) % _DAY < (end - start) % _DAY
+
+    def tier(self, input_tokens: int) -> Rates:
+        for rates in reversed(self.tiers):
+            if input_tokens > rates.above:
+                return rates
+        return self.tiers[0]
+
+
+def period_at(periods: tuple[Period, ...], at: float | None) -> Period:
+    """Later periods take precedence."""
+    for period in reversed(periods):
+        if period.covers(at):
+            return period
+    return periods[0]

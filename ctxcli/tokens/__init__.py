@@ -1,0 +1,8 @@
+"""Tokenizers, and the framing that each provider puts around messages."""
+
+from ctxcli.tokens.calibration import Calibration, calibrate
+from ctxcli.tokens.choice import meter_for
+from ctxcli.tokens.meter import Meter
+from ctxcli.tokens.requests import Request, requests_in
+
+__all__ = ["Calibration", "Meter", "Request", "calibrate", "meter_for", "requests_in"]

@@ -1,0 +1,101 @@
+"""OpenAI's framing, for Chat Completions and Responses. The constants are inferred from billed counts."""
+
+from typing import Any
+
+from ctxcli.envelope import Envelope, Tool
+from ctxcli.pricing.families import Family
+from ctxcli.tokens.framing import CountText, Layout, compact, parsed, result_name
+from ctxcli.tokens.typescript import tools_text
+from ctxcli.transcript import Call, Message, Step
+
+_MESSAGE = 4  # the role and the marks around it
+# Encrypted reasoning grows with the tokens that it holds.
+_CIPHER_OVERHEAD, _CIPHER_CHARS_PER_TOKEN = 1050, 6.3
+
+
+class OpenAiFraming:
+    def __init__(self, family: Family, envelope: Envelope) -> None:
+        self._envelope = envelope
+        self._responses = envelope.api == "responses"
+        self._channels = family.maker == "openai" and family.version >= 5  # replies name a channel, as in Harmony
+        self._reasons = self._channels or family.is_o_series
+        self._call = (9 if self._channels else 3) + self._responses
+        self.reply_frame = _MESSAGE + (2 if self._channels else 0)
+        by_default = family.maker == "openai" and family.version >= 5.6
+        self.keeps_reasoning = by_default if envelope.replays_reasoning is None else envelope.replays_reasoning
+
+    def message(self, message: Message, step: Step) -> Layout:
+        text = "".join(message.texts)
+        if message.role == "tool":
+            return self._result(text, result_name(message, step), len(step.head.calls) > 1)
+        if message.calls:
+            return self._calling(text, message.calls)
+        frame = self.reply_frame if message.role == "assistant" else _MESSAGE
+        return Layout(frame + 1, (text, message.name)) if message.name else Layout(frame, (text,))
+
+    def _result(self, text: str, name: str, parallel: bool) -> Layout:
+        if parallel and not self._channels and not self._responses:
+            return Layout(_MESSAGE, (f"functions.{name}", compact(text)[1:-1]), Layout(_MESSAGE, (text,)))
+        return Layout(_MESSAGE, (f"functions.{name}", text))
+
+    def _calling(self, text: str, calls: tuple[Call, ...]) -> Layout:
+        fixed = _MESSAGE + self._call + (self.reply_frame if text else 0)
+        if len(calls) == 1:
+            value = parsed(calls[0].arguments)
+            texts = (text, f"functions.{calls[0].name}", value if isinstance(value, str) else compact(value))
+        else:
+            uses = [{"recipient_name": f"functions.{c.name}", "parameters": parsed(c.arguments)} for c in calls]
+            texts = (text, "multi_tool_use.parallel", compact({"tool_uses": uses}))
+        # Compacting is inferred, so a budget never relies on it to go below the text as it was logged.
+        return Layout(fixed, texts, Layout(_MESSAGE, (text, *(call.arguments for call in calls))))
+
+    def reasoning(self, message: Message) -> Layout:
+        if not (self._responses and self._reasons):
+            return Layout(0)
+        chars = [max(0, thought.opaque_chars - _CIPHER_OVERHEAD) for thought in message.reasoning]
+        return Layout(round(sum(chars) / _CIPHER_CHARS_PER_TOKEN))
+
+    def overhead(self, first: Message | None, count: CountText) -> int:
+        envelope = self._envelope
+        total = 2 if self._reasons else 3
+        sections = []
+        if envelope.tools:
+            sections.append(tools_text(envelope.tools))
+            total += self._tools_constant(first is not None)
+            if envelope.forced_tool and not self._channels:
+                total += count(f"functions.{envelope.forced_tool}") + 6
+        if envelope.output_schema:
+            sections.append(_schema_text(envelope.output_schema))
+        if not sections:
+            return total
+        if first is None:
+            return total + _MESSAGE + count("\n\n".join(sections))
+        system = "".join(first.texts)
+        return total + count("\n\n".join([system, *sections])) - count(system)
+
+    def _tools_constant(self, after_system: bool) -> int:
+        if not self._responses:
+            return 81 + 3 * after_system if self._channels else -1
+        if self._channels:
+            return (-1 if self._envelope.parallel_calls else 78) + 4 * after_system
+        return -7 + 4 * after_system
+
+
+def _schema_text(schema: Tool) -> str:
+    description = f"// {schema.description}\n" if schema.description else ""
+    return f"# Response Formats\n\n## {schema.name}\n\n{description}{compact(_shown(schema.parameters))}"
+
+
+def _shown(schema: Any, depth: int = 0) -> Any:
+    """A schema without the keywords that are enforced while decoding, and so are not shown to the model."""
+    if depth > 100:
+        return None
+    if isinstance(schema, list):
+        return [_shown(item, depth + 1) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _shown(value, depth + 1)
+        for key, value in schema.items()
+        if not (key == "required" and isinstance(value, list)) and not (key == "additionalProperties" and not value)
+    }

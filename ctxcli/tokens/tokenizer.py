@@ -1,0 +1,63 @@
+"""Counts the tokens of bare texts."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import toktok
+
+from ctxcli.errors import CtxError, Status, unknown_name
+
+Tokenizer = Callable[[Sequence[str]], list[int]]
+
+_BUILT_IN = ("o200k_base", "cl100k_base", "o200k_harmony")
+_WORTH_THREADS = 100_000  # characters; starting threads takes longer than counting fewer
+_LONGEST_PIECE = 500_000  # tiktoken's pattern overflows its stack on a run of about a million spaces
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def well_formed(text: str) -> str:
+    """Half of a surrogate pair has no UTF-8 form. Providers count it as the replacement character."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """A vocabulary that ships inside toktok, so that nothing is downloaded."""
+
+    encoding: str = "o200k_base"
+
+    def __call__(self, texts: Sequence[str]) -> list[int]:
+        threads = 0 if len(texts) > 1 and sum(map(len, texts)) > _WORTH_THREADS else 1
+        try:
+            counts: list[int] = toktok.batch_count(texts, self.encoding, threads)
+        except (UnicodeError, TypeError):
+            counts = toktok.batch_count([well_formed(text) for text in texts], self.encoding, threads)
+        return counts
+
+
+@cache
+def tiktoken_named(name: str) -> Tokenizer:
+    """An encoding of tiktoken's, by its own name or a model's. Only those that are not built in are downloaded."""
+    if name in _BUILT_IN:
+        return BuiltIn(name)
+    import tiktoken
+
+    if name not in tiktoken.list_encoding_names():
+        try:
+            return tiktoken_named(tiktoken.encoding_name_for_model(name))
+        except KeyError:
+            raise unknown_name("tiktoken encoding", name, tiktoken.list_encoding_names()) from None
+    try:
+        encoding = tiktoken.get_encoding(name)
+    except (OSError, ValueError) as error:
+        hint = "Set TIKTOKEN_CACHE_DIR to a folder that holds it, or leave out --tokenizer."
+        cause = f"cannot download the vocabulary of {name} ({type(error).__name__})"
+        raise CtxError(cause, hint=hint, status=Status.SERVICE_FAILED) from error
+
+    def count(text: str) -> int:
+        pieces = (text[start : start + _LONGEST_PIECE] for start in range(0, len(text), _LONGEST_PIECE))
+        return sum(len(encoding.encode_ordinary(piece)) for piece in pieces)
+
+    return lambda texts: [count(text) for text in texts]
