@@ -1,0 +1,34 @@
+"""A conversation that can fork and restart, flattened into contexts in which each reply is billed once."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ctxcli.formats.fields import Malformed
+from ctxcli.transcript import Message
+
+MAX_REPEATS = 2_000_000  # every branch repeats what came before it, so a small file could stand for a vast one
+
+
+def repeated(message: Message) -> Message:
+    """The message as history that was paid for elsewhere."""
+    if message.role != "assistant":
+        return message
+    return replace(message, log=replace(message.log, billed=False, usage=None))
+
+
+def billed_once(branches: Iterable[Iterable[Message]]) -> list[list[Message]]:
+    as_history: dict[Message, Message] = {}
+    contexts, total = [], 0
+
+    def once(branch: Iterable[Message]) -> Iterator[Message]:
+        for message in branch:
+            yield as_history.get(message, message)
+            if message not in as_history:
+                as_history[message] = repeated(message)
+
+    for branch in branches:
+        contexts.append(list(once(branch)))
+        total += len(contexts[-1])
+        if total - len(as_history) > MAX_REPEATS:
+            raise Malformed(f"its branches repeat more than {MAX_REPEATS:,} messages, which is the limit")
+    return contexts

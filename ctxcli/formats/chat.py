@@ -1,0 +1,104 @@
+"""OpenAI Chat Completions, which most other providers also accept."""
+
+from collections.abc import Sequence
+
+from ctxcli.formats.content import SYNTHETIC, Content, Unanswered, fresh, patched, synthetic_id
+from ctxcli.formats.entries import GROUP_KEYS, Entries
+from ctxcli.formats.fields import (
+    Malformed,
+    arguments_text,
+    child,
+    children,
+    identifier,
+    optional,
+    required,
+    role_of,
+    without,
+)
+from ctxcli.formats.style import Style
+from ctxcli.transcript import Call, Json, Message, Reasoning
+
+_LEGACY_CALL = f"{SYNTHETIC}function_call"
+_PLAIN_ROLES = ("user", "assistant", "system")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details", "reasoning_signature", "thinking_blocks")
+_MESSAGE_KEYS = frozenset(
+    {"role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio"}
+    | {"cache_control", "prefix", "extra_content", *_REASONING_KEYS}
+)
+
+
+def read(entries: Entries, body: Json) -> list[Message]:
+    messages = []
+    waiting = Unanswered()
+    for raw in entries:
+        role, content = raw.get("role"), raw.get("content")
+        if len(raw) == 2 and type(content) is str and role in _PLAIN_ROLES:  # most messages, so worth a short cut
+            messages.append(Message(role, (content,), line=entries.line, raw=raw))
+            continue
+        message = read_message(raw, entries, waiting)
+        if message.calls and message.calls[0].id.startswith(SYNTHETIC):
+            waiting = Unanswered(message.calls)
+        messages.append(message)
+    return messages
+
+
+def read_message(raw: Json, entries: Entries, waiting: Unanswered | None = None) -> Message:
+    role, name, call_id = role_of(raw), optional(raw, "name", str), None
+    content = Content().add(raw.get("content"))
+    if role == "assistant":
+        _add_reply(raw, content)
+    elif role == "tool":
+        call_id = identifier(raw, "tool_call_id") or (waiting or Unanswered()).claim(name)
+    if "content" not in raw and (stray := next((key for key in ("text", "message", "Content") if key in raw), None)):
+        raise Malformed(f"the message has {stray!r} where 'content' is expected")
+    return content.message(role, raw, entries.line, entries.log_fields(raw), call_id, name)
+
+
+def _add_reply(raw: Json, content: Content) -> None:
+    for position, call in enumerate(children(raw, "tool_calls")):
+        body = child(call, "function") or child(call, "custom") or call
+        name = required(body, "name", str)
+        arguments = arguments_text(body.get("arguments", body.get("input", body.get("args"))))
+        content.calls.append(Call(identifier(call, "id") or synthetic_id(name, position), name, arguments))
+    if legacy := child(raw, "function_call"):
+        content.calls.append(Call(_LEGACY_CALL, required(legacy, "name", str), arguments_text(legacy.get("arguments"))))
+    thought = raw.get("reasoning_content") or raw.get("reasoning")
+    if thought and isinstance(thought, str):
+        content.reasoning.append(Reasoning(thought))
+    if refusal := optional(raw, "refusal", str):
+        content.opaque.append(refusal)
+
+
+def write(messages: Sequence[Message], body: Json, style: Style) -> Json:
+    logged: Json = next((message.raw for message in messages if message.raw), {}) if style.keep_metadata else {}
+    group = {key: logged[key] for key in GROUP_KEYS if key in logged}  # or a note would read as another conversation
+    written = [
+        {**_note(message, style), **group} if message.raw is None else _as_edited(message, style)
+        for message in messages
+    ]
+    return {style.key: written}
+
+
+def _note(message: Message, style: Style) -> Json:
+    if message.call_id == _LEGACY_CALL:
+        return {"role": "function", "name": message.name, "content": message.text}
+    wire: Json = {"role": message.role}
+    if message.call_id:
+        wire |= {"name": message.name} if message.call_id.startswith(SYNTHETIC) else {"tool_call_id": message.call_id}
+    wire["content"] = fresh(message)
+    if style.keep_metadata and message.log.type:
+        wire["type"] = message.log.type
+    return wire
+
+
+def _as_edited(message: Message, style: Style) -> Json:
+    wire = style.cleaned(message.raw, _MESSAGE_KEYS)
+    if wire["role"] != message.role:
+        wire["role"] = "function" if wire["role"].strip().lower() == "function" else message.role
+    if before := message.original:
+        wire["content"] = patched(wire.get("content"), message)
+        if before.reasoning and not message.reasoning:
+            wire = without(wire, *_REASONING_KEYS)
+    if wire.get("content") == [] or (message.role == "tool" and wire.get("content") is None):
+        wire["content"] = None if message.calls else ""
+    return wire

@@ -1,0 +1,131 @@
+"""A conversation's entries as they are read, and the log fields on them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxcli.errors import CtxError
+from ctxcli.formats.fields import Malformed, expect, identifier, kind_of, optional
+from ctxcli.formats.timestamps import read_timestamp
+from ctxcli.formats.usage import read_usage
+from ctxcli.transcript import Json, LogFields, Message
+from ctxcli.usage import Usage
+
+GROUP_KEYS = ("conversation_id", "session_id")
+LOG_KEYS = frozenset(
+    ("id", "timestamp", "model", "usage", "tokens", "priority", "pinned", "type", "score", "intent", *GROUP_KEYS)
+)
+LOG_TYPES = ("summary", "retrieved")
+_LATENCY_UNITS = {"latency": 1.0, "latency_sec": 1.0, "latency_s": 1.0, "latency_ms": 0.001}
+_READ_KEYS = LOG_KEYS | {*_LATENCY_UNITS, "created_at"}
+_PRIORITIES = {"low": 0.0, "normal": 0.5, "medium": 0.5, "high": 1.0}
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+_NO_FIELDS = LogFields()
+
+
+@dataclass(slots=True)
+class Entries:
+    """Messages or events. Iterating keeps track of which one is being read, for errors and warnings."""
+
+    values: Sequence[Any]
+    lines: Sequence[int] = ()  # each entry's line, where it is not simply the record's
+    path: str = ""
+    first_line: int = 0
+    warnings: dict[str, str] = field(default_factory=dict)  # the first of each kind
+    position: int | None = None
+
+    def __iter__(self) -> Iterator[Json]:
+        for self.position, value in enumerate(self.values):  # noqa: B020
+            yield value if isinstance(value, dict) else expect(value, dict, "a message")
+        self.position = None
+
+    @property
+    def line(self) -> int:
+        return self.lines[self.position] if self.lines and self.position is not None else self.first_line
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
+
+    def error(self, fault: Malformed) -> CtxError:
+        shares_a_line = self.position is not None and len(set(self.lines)) < len(self.values)
+        return CtxError(f"message {(self.position or 0) + 1}: {fault}" if shares_a_line else str(fault), self.place)
+
+    def warn(self, kind: str, sentence: str) -> None:
+        self.warnings.setdefault(kind, f"{self.place}: {sentence}" if self.place else sentence)
+
+    def timestamp(self, raw: Mapping[str, Any], key: str) -> float | None:
+        value = raw.get(key)
+        if value is None or value == "":
+            return None
+        if type(value) not in (str, int, float):
+            raise Malformed(f"{key!r} must be text or a number, not {kind_of(value)}")
+        try:
+            return read_timestamp(value)
+        except ValueError as reason:
+            sentence = f"the timestamp {str(value)[:40]!r} {reason}, so it and any like it are ignored"
+            self.warn("timestamp", f"{sentence}. Write it as 2025-01-31T09:30:00Z.")
+            return None
+
+    def log_fields(self, raw: Json) -> LogFields:
+        if _READ_KEYS.isdisjoint(raw):
+            return _NO_FIELDS
+        kind = (optional(raw, "type", str) or "").strip().lower()
+        return LogFields(
+            id=identifier(raw, "id"),
+            timestamp=self.timestamp(raw, "timestamp" if "timestamp" in raw else "created_at"),
+            model=optional(raw, "model", str) or None,
+            usage=usage_in(raw, "usage"),
+            latency=latency_in(raw),
+            priority=number(raw, "priority", _PRIORITIES),
+            pinned=_truth(raw, "pinned"),
+            type=kind if kind in LOG_TYPES else None,
+            score=number(raw, "score"),
+            source=identifier(raw, "source"),
+            intent=optional(raw, "intent", str),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Converted:
+    """An application's log, as messages of the API that its requests are written for."""
+
+    contexts: list[list[Message]]  # oldest first; the last is the live one
+    model: str | None = None
+    id: str | None = None
+
+
+def usage_in(raw: Mapping[str, Any], key: str) -> Usage | None:
+    recorded = optional(raw, key, dict)
+    return read_usage(recorded) if recorded else None
+
+
+def latency_in(raw: Mapping[str, Any]) -> float | None:
+    for key, seconds in _LATENCY_UNITS.items():
+        if key in raw and (value := number(raw, key)) is not None:
+            return value * seconds
+    return None
+
+
+def number(raw: Mapping[str, Any], key: str, words: Mapping[str, float] | None = None) -> float | None:
+    value = raw.get(key)
+    if value is None or value == "":
+        return None
+    if words and isinstance(value, str) and value.strip().lower() in words:
+        return words[value.strip().lower()]
+    try:
+        if math.isfinite(figure := float(value)):
+            return figure
+    except (TypeError, ValueError, OverflowError):
+        pass
+    found = repr(value[:40]) if isinstance(value, str) else kind_of(value)
+    raise Malformed(f"{key!r} must be a finite number{', low, normal or high' if words else ''}, not {found}")
+
+
+def _truth(raw: Mapping[str, Any], key: str) -> bool:
+    value = raw.get(key)
+    if value is None:
+        return False
+    truth = _TRUTH.get(str(value).strip().lower()) if isinstance(value, str | int) else None
+    return expect(value, bool, repr(key)) if truth is None else truth

@@ -1,0 +1,90 @@
+"""Logs with one record per request: each repeats the whole history, and adds the response with its usage."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ctxcli.formats import anthropic, chat, gemini, responses
+from ctxcli.formats.entries import Entries, latency_in, number, usage_in
+from ctxcli.formats.fields import Malformed, child, children, identifier, optional
+from ctxcli.transcript import Json, LogFields, Message
+
+_USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
+
+
+def is_exchange(record: Mapping[str, Any]) -> bool:
+    return isinstance(record.get("response"), dict)
+
+
+def _response(record: Json) -> Json:
+    response: Json = record["response"]
+    return response["body"] if isinstance(response.get("body"), dict) else response
+
+
+def settings_of(record: Json) -> Json:
+    """Request fields that LiteLLM's callers log apart from the messages."""
+    return child(record, "kwargs")
+
+
+def model_of(record: Json) -> str | None:
+    response = _response(record)
+    named = optional(response, "model", str) or optional(response, "modelVersion", str)
+    return named or optional(record, "model", str) or optional(settings_of(record), "model", str)
+
+
+def reply_of(record: Json, entries: Entries) -> Message | None:
+    """The response as a billed message. A request that failed has none."""
+    response = _response(record)
+    try:
+        reply = _message_in(response, Entries((), path=entries.path, first_line=entries.line))
+    except Malformed as fault:
+        raise Malformed(f"in 'response': {fault}") from None
+    recorded = (usage_in(holder, key) for holder in (response, record) for key in _USAGE_KEYS)
+    usage = next(filter(None, recorded), None)
+    if reply is None and usage is None:
+        return None
+    if usage and (cost := number(record, "cost") or number(record, "response_cost")):
+        usage = replace(usage, billed_usd=cost)
+    times = ((record, "timestamp"), (response, "created"), (response, "created_at"), (response, "createTime"))
+    log = LogFields(
+        id=identifier(response, "id", "responseId"),
+        timestamp=next(filter(None, (entries.timestamp(holder, key) for holder, key in times)), None),
+        model=model_of(record),
+        usage=usage,
+        latency=latency_in(record),
+    )
+    return replace(reply or Message("assistant", line=entries.line), log=log)
+
+
+def _message_in(response: Json, entries: Entries) -> Message | None:
+    if choices := children(response, "choices"):
+        return chat.read_message({**child(choices[0], "message"), "role": "assistant"}, entries)
+    if candidates := children(response, "candidates"):
+        entries.values = [{**child(candidates[0], "content"), "role": "model"}]
+        return gemini.read(entries, {})[-1]
+    if isinstance(response.get("output"), list):
+        entries.values = response["output"]
+        return _as_one(responses.read(entries, {}))
+    if isinstance(response.get("content"), list):
+        return anthropic.read_turn({"role": "assistant", "content": response["content"]}, entries.line, LogFields())[0]
+    return chat.read_message({**response, "role": "assistant"}, entries) if "content" in response else None
+
+
+def _as_one(messages: list[Message]) -> Message | None:
+    """One response is one turn, however many message items it has."""
+    if not messages:
+        return None
+    names = ("texts", "calls", "reasoning", "opaque", "raw")
+    joined: Json = {name: tuple(part for message in messages for part in getattr(message, name)) for name in names}
+    return replace(messages[0], role="assistant", **joined)
+
+
+def as_billed(history: Sequence[Message], bills: Mapping[int, LogFields], reply: Message | None) -> list[Message]:
+    """The history and its reply. An earlier reply was paid for only if its own record, in `bills`, was found."""
+    messages = [
+        replace(message, log=bills.get(position) or replace(message.log, billed=False, usage=None))
+        if message.role == "assistant"
+        else message
+        for position, message in enumerate(history)
+    ]
+    return [*messages, reply] if reply else messages

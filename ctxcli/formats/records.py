@@ -1,0 +1,122 @@
+"""From a parsed record, or a list of messages or events, to a `Transcript`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from ctxcli.errors import CtxError
+from ctxcli.formats import exchanges
+from ctxcli.formats.entries import Entries
+from ctxcli.formats.envelopes import read_envelope
+from ctxcli.formats.fields import Malformed, expect, identifier, kind_of, optional
+from ctxcli.formats.recognise import body_of, entries_key, format_of, is_message
+from ctxcli.formats.registry import FORMATS, Application, wire_of
+from ctxcli.formats.requests import request_body
+from ctxcli.jsonio import BROKEN_CHARACTER, whole_characters
+from ctxcli.pairing import pair
+from ctxcli.transcript import Json, LogFields, Message, Transcript
+
+_ID_KEYS = ("id", "conversation_id", "session_id", "custom_id", "uuid")
+EXPECTED = 'Expected messages such as {"role": "user", "content": "..."}, or a record such as {"messages": [...]}.'
+
+
+class NoMessages(CtxError):
+    """An application's log in which nothing was said. Exports and session folders have such logs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a value was read."""
+
+    id: str  # for a conversation that names none
+    path: str = ""
+    line: int = 0
+    lines: Sequence[int] = ()  # of each message
+
+
+def read_value(value: Any, id: str = "conversation") -> Transcript:
+    """One conversation from a list of message dicts, or from a record or request body, in any format."""
+    try:
+        value, mended = whole_characters(list(value) if isinstance(value, tuple) else value)
+    except ValueError as error:
+        raise CtxError(str(error)) from None
+    transcript = read_record(value, Origin(id))
+    return replace(transcript, warnings=(BROKEN_CHARACTER, *transcript.warnings)) if mended else transcript
+
+
+def read_record(
+    value: Any, origin: Origin, format: str | None = None, bills: Mapping[int, LogFields] | None = None
+) -> Transcript:
+    """With `bills`, a record's response is its last reply, and they say which earlier replies were paid for."""
+    entries = Entries((), origin.lines, origin.path, origin.line)
+    try:
+        return _read(value, entries, origin, format, bills)
+    except Malformed as fault:
+        raise entries.error(fault) from None
+
+
+def _read(
+    value: Any, entries: Entries, origin: Origin, format: str | None, bills: Mapping[int, LogFields] | None
+) -> Transcript:
+    record: Json = value if isinstance(value, dict) else {}
+    body = body_of(record)
+    key = entries_key(body)
+    entries.values = _entries_in(value, body, key, entries)
+    name = format or format_of(entries.values, body, key)
+    reader, api = FORMATS[name], wire_of(name).api
+    id, model = identifier(record, *_ID_KEYS), optional(body, "model", str)
+    shape: Literal["array", "record", "request"] = "record" if key else "array"
+    if isinstance(reader, Application):
+        converted = reader.convert(entries, body)
+        contexts, id, model = [found for found in converted.contexts if found], id or converted.id, converted.model
+        if not contexts:
+            raise NoMessages("it holds no messages", entries.place)
+        shape, record = "request", {"model": model} if model else {}
+        body = record
+    else:
+        contexts = [reader.read(entries, body)]
+        if not contexts[0]:
+            raise CtxError("the conversation has no messages", entries.place, EXPECTED)
+        if exchanges.is_exchange(record):
+            if bills is not None:
+                contexts = [exchanges.as_billed(contexts[0], bills, exchanges.reply_of(record, entries))]
+            model = model or exchanges.model_of(record)
+            record = body = request_body({**exchanges.settings_of(record), **body, "model": model}, api, key)
+            shape = "request"
+    try:
+        envelope = read_envelope(body, api)
+    except CtxError as error:
+        raise Malformed(error.cause) from None
+    *earlier, steps = map(pair, contexts)
+    model, warnings = model or _last_model(contexts[-1]), tuple(entries.warnings.values())
+    return Transcript(
+        id or origin.id, steps, envelope, model, origin.path, origin.line, name, shape, record, tuple(earlier), warnings
+    )
+
+
+def _entries_in(value: Any, body: Json, key: str | None, entries: Entries) -> Sequence[Any]:
+    if isinstance(value, list):
+        return value
+    if key is None:
+        if is_message(value):
+            raise CtxError("a lone message stands where a whole conversation is expected", entries.place, EXPECTED)
+        raise CtxError(f"this is not a conversation, but {described(value)}", entries.place, EXPECTED)
+    held = body[key]
+    if key == "mapping":
+        return list(held.values())
+    if key == "input" and isinstance(held, str):
+        return [{"role": "user", "content": held}]
+    if key == "contents" and isinstance(held, str | dict):
+        return [held if isinstance(held, dict) else {"role": "user", "parts": [{"text": held}]}]
+    return expect(held, list, repr(key))
+
+
+def described(value: Any) -> str:
+    if not isinstance(value, dict) or not value:
+        return kind_of(value)
+    keys = ", ".join(repr(str(key)[:30]) for key in list(value)[:4])
+    return f"an object with the field{'s' * (len(value) > 1)} {keys}{', ...' * (len(value) > 4)}"
+
+
+def _last_model(messages: list[Message]) -> str | None:
+    return next((message.log.model for message in reversed(messages) if message.log.model), None)

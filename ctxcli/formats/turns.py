@@ -1,0 +1,71 @@
+"""What Anthropic and Gemini share: one wire turn can hold several neutral messages, and the system prompt is apart."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ctxcli.formats.content import Content, as_parts, is_text, patched, text_part
+from ctxcli.markers import note_of
+from ctxcli.transcript import Json, LogFields, Message
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """The `raw` of a neutral message: its part of a wire turn, or of the top-level system prompt if `turn` is None."""
+
+    turn: Json | None
+    content: Any
+
+
+def read_system(prompt: Any, what: str, line: int) -> list[Message]:
+    """The top-level system prompt, with each of ctx's notes in it as a message of its own."""
+    runs: list[list[Any]] = []
+    after_note = True
+    for part in as_parts(prompt or None, what):
+        text = part if isinstance(part, str) else part.get("text") if isinstance(part, dict) and is_text(part) else None
+        is_note = isinstance(text, str) and note_of(text) is not None
+        if is_note or after_note:
+            runs.append([])
+        runs[-1].append(part)
+        after_note = is_note
+    shares = [Share(None, prompt)] if isinstance(prompt, str) and prompt else [Share(None, run) for run in runs]
+    return [Content().add(share.content).message("system", share, line, LogFields()) for share in shares]
+
+
+def content_of(message: Message, kind: str | None) -> Any:
+    """The content of a message that is not a result, with its edits made."""
+    if message.raw is None:
+        return [text_part(text, kind) for text in message.texts]
+    return patched(message.raw.content, message, kind)
+
+
+def parts_of(message: Message, kind: str | None) -> list[Any]:
+    return [text_part(part, kind) if isinstance(part, str) else part for part in as_parts(content_of(message, kind))]
+
+
+def turn_of(message: Message) -> Json | None:
+    return None if message.raw is None else message.raw.turn
+
+
+def regrouped(messages: Sequence[Message]) -> Iterator[list[Message]]:
+    """The messages of each wire turn. A step's results share one, with any user text that was logged beside them."""
+    group: list[Message] = []
+    for message in messages:
+        if group and not (group[-1].role == "tool" and _joins(message, group)):
+            yield group
+            group = []
+        group.append(message)
+    if group:
+        yield group
+
+
+def _joins(message: Message, results: list[Message]) -> bool:
+    if message.role == "tool":
+        return True
+    turn = turn_of(message)
+    return turn is not None and any(turn is turn_of(result) for result in results)
+
+
+def logged_turn(group: list[Message]) -> Json:
+    """The wire turn whose other fields a group keeps."""
+    return next((turn for turn in map(turn_of, reversed(group)) if turn is not None), {})

@@ -1,0 +1,1 @@
+"""From paths to conversations: opening, cutting into unparsed pieces, grouping, and parsing."""
