@@ -1,0 +1,10 @@
+"""Calls to an OpenAI-compatible endpoint: summaries, intent labels and sample answers."""
+
+from ctxcli.llm.answerer import NO_ANSWER, Answerer
+from ctxcli.llm.cache import ReplyCache
+from ctxcli.llm.client import Client, connect
+from ctxcli.llm.labeller import ModelLabeller
+from ctxcli.llm.summarizer import ModelSummarizer
+from ctxcli.llm.tally import Tally
+
+__all__ = ["NO_ANSWER", "Answerer", "Client", "ModelLabeller", "ModelSummarizer", "ReplyCache", "Tally", "connect"]

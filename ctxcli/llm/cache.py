@@ -1,0 +1,68 @@
+"""Replies already paid for, one private file each, in a folder per user so that a user's can be erased."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from ctxcli.errors import CtxError, Status
+from ctxcli.jsonio import dumps, loads
+from ctxcli.llm.reply import Reply
+from ctxcli.usage import Usage
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class ReplyCache:
+    user: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        named = Path(os.environ.get("XDG_CACHE_HOME", ""))
+        home = named if named.is_absolute() else Path.home() / ".cache"
+        owner = "shared" if self.user is None else sha256(self.user.encode(errors="surrogatepass")).hexdigest()
+        return home / "ctx" / "replies" / owner
+
+    def get(self, key: str) -> Reply | None:
+        """A damaged entry, or one of another version, is a miss."""
+        return _read(self.folder / f"{key}.json")
+
+    def put(self, key: str, reply: Reply) -> None:
+        """Raises `OSError`."""
+        folder = self.folder
+        for level in (folder.parent, folder):
+            level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(dir=folder, suffix=".tmp")
+        try:
+            with os.fdopen(handle, "wb") as stream:
+                stream.write(dumps({"version": VERSION, **asdict(reply)}))
+            os.replace(draft, folder / f"{key}.json")
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+    def replies(self) -> list[Reply]:
+        return [reply for path in sorted(self.folder.glob("*.json")) if (reply := _read(path))]
+
+    def erase(self) -> int:
+        """Returns how many replies there were."""
+        count = len(list(self.folder.glob("*.json")))
+        try:
+            if self.folder.exists():
+                shutil.rmtree(self.folder)
+        except OSError as error:
+            cause = f"cannot erase the cached replies: {error.strerror}"
+            raise CtxError(cause, str(self.folder), status=Status.SERVICE_FAILED) from error
+        return count
+
+
+def _read(path: Path) -> Reply | None:
+    try:
+        entry = loads(path.read_bytes())
+        if entry["version"] != VERSION or not isinstance(entry["text"], str):
+            return None
+        return Reply(entry["text"], tuple(Usage(**call) for call in entry["calls"]), entry["cut_off"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None

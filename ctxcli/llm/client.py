@@ -1,0 +1,138 @@
+"""One model behind the cache, shared by everything that asks it something."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+
+from ctxcli.config import Config
+from ctxcli.envelope import Envelope
+from ctxcli.errors import CtxError, Status, Warn
+from ctxcli.jsonio import dumps
+from ctxcli.llm.cache import ReplyCache
+from ctxcli.llm.endpoint import OPENAI_URL, Endpoint
+from ctxcli.llm.reply import Reply, Unavailable, Unusable
+from ctxcli.llm.tally import Tally
+from ctxcli.pricing import Catalog, Model
+from ctxcli.tokens import meter_for
+from ctxcli.transcript import Json
+from ctxcli.usage import Usage
+
+_SMALLEST_USUAL_WINDOW = 4096  # what local servers default to; some cut longer input without a word
+
+
+@dataclass(frozen=True)
+class Question:
+    body: Json  # a chat request, less the model
+    flaw: Callable[[Reply], str | None]  # why a reply cannot be used, if it cannot
+    expected_tokens: int  # the reply's likely size, for a dry run
+
+
+@dataclass(frozen=True)
+class Client:
+    model: Model
+    endpoint: Endpoint
+    cache: ReplyCache
+    strict: bool
+    warn: Warn
+    tally: Tally | None = None  # set in a dry run
+    # Bad replies stay out of the cache, yet one run should not pay for the same one at every turn.
+    _rejected: dict[str, Unusable] = field(default_factory=dict)
+    _warned: set[str] = field(default_factory=set)
+
+    def dry_run(self, tally: Tally) -> "Client":
+        """A copy that calls and stores nothing, and notes in `tally` each call that it would have made."""
+        return replace(self, tally=tally)
+
+    @property
+    def piece_tokens(self) -> int:
+        """How much log text to put in one request, leaving room for instructions and the reply."""
+        return max(1, (self.model.max_input or _SMALLEST_USUAL_WINDOW) // 2)
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        return meter_for(self.model, Envelope()).texts(texts)
+
+    def key(self, asked: object) -> str:
+        return sha256(dumps([self.endpoint.url, self.model.name, asked])).hexdigest()
+
+    def ask(self, question: Question, cached: bool = True) -> Reply:
+        """A reply without a flaw. Raises `Unusable` otherwise."""
+        key = self.key(question.body)
+        if cached and (known := self.cache.get(key)):
+            return known
+        if key in self._rejected:
+            raise self._rejected[key].with_traceback(None)
+        if self.tally is not None:
+            usage = self._estimate(question.body, question.expected_tokens)
+            self.tally.expected[key] = (usage, self.model.cost(usage))
+            return Reply(_stand_in(key, question.expected_tokens), (usage,))
+        try:
+            reply = self._call(question)
+        except Unusable as failure:
+            if not isinstance(failure, Unavailable):
+                self._rejected[key] = failure
+            raise
+        if cached:
+            self.keep(key, reply)
+        return reply
+
+    def keep(self, key: str, reply: Reply) -> None:
+        if self.tally is not None:
+            return
+        try:
+            self.cache.put(key, reply)
+        except OSError as error:
+            self.warn_once(f"cannot cache replies in {self.cache.folder}: {error.strerror}. Set XDG_CACHE_HOME.")
+
+    def excuse(self, failure: Unusable, wanted: str, instead: str) -> str:
+        """The warning for going on without a reply. A strict client raises instead."""
+        cause = f"no {wanted} from {self.model.name}: {failure.reason}"
+        if self.strict:
+            raise CtxError(cause, hint=f"Without --strict, {instead}.", status=Status.SERVICE_FAILED)
+        return f"{cause}; {instead}"
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.warn(message)
+
+    def _call(self, question: Question) -> Reply:
+        reply = self.endpoint.complete({**question.body, "model": self.model.name})
+        if not reply.calls:  # the server reports no usage
+            reply = replace(reply, calls=(self._estimate(question.body, self.count([reply.text])[0]),))
+        if flaw := question.flaw(reply):
+            raise Unusable(flaw, reply.calls)
+        return reply
+
+    def _estimate(self, body: Json, output: int) -> Usage:
+        from ctxcli.formats import read_value
+
+        request = read_value(body)
+        return Usage(meter_for(self.model, request.envelope).request(request.steps), output=output)
+
+
+def connect(
+    model: str,
+    base_url: str | None = None,
+    *,
+    config: Config | None = None,
+    user: str | None = None,
+    strict: bool = False,
+    timeout: float = 60.0,
+    warn: Warn = warnings.warn,
+) -> Client:
+    """A client for the named model. Nothing is sent until it is asked something that the cache lacks."""
+    url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+    return Client(Catalog(config).model(model), Endpoint(url, timeout), ReplyCache(user), strict, warn)
+
+
+def chat(instructions: str, data: Json, max_tokens: int) -> Json:
+    """A request in which text from a log is JSON data, and so cannot pose as instructions or as another speaker."""
+    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": dumps(data).decode()}]
+    return {"messages": messages, "max_tokens": max_tokens, "temperature": 0}
+
+
+def _stand_in(key: str, tokens: int) -> str:
+    """Text of about this size that differs for each request, as the requests built on a real reply would."""
+    return f"{int(key[:12], 16)}" + " word" * max(0, tokens - 5)
