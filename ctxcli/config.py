@@ -15,7 +15,7 @@ _FLAGS = (
     *("format", "encoding", "skip_bad", "jobs", "fail_over"),
     *("strategy", "max_tokens", "reserve_output", "margin", "stable", "min_messages", "max_messages", "keep_turns"),
     *("pin", "anchor", "instruction", "summary_role", "summary_tokens", "docs_tokens", "keep_metadata"),
-    *("clamp_output", "strict", "memory_tokens", "summary_days", "fact_days"),
+    *("clamp_output", "strict", "timeout", "memory_tokens", "summary_days", "fact_days"),
 )
 # A cloned project must not be able to send the user's logs or key anywhere.
 _TRUSTED_FLAGS = ("base_url", "summarizer", "intent_model", "summary_prompt", "memory", "scheduler")

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
+from ctxcli.cli.check import check
 from ctxcli.cli.command import ClosedPipe
+from ctxcli.cli.memory import memory
 from ctxcli.cli.output import tell
 from ctxcli.errors import CtxError
 from ctxcli.version import __version__
@@ -41,6 +43,12 @@ def _root(
       ctx trim chat.jsonl --max-tokens 4000
       ctx replay logs/
     """
+
+
+app.add_typer(memory, name="memory")
+
+
+app.command("check")(check)
 
 
 def run() -> None:

@@ -1,0 +1,61 @@
+import pytest
+
+from ctxcli.cli.service_flags import MemoryFlags
+from ctxcli.errors import CtxError
+from ctxcli.llm import ReplyCache
+from ctxcli.llm.reply import Reply
+from ctxcli.memory import open_store, record
+from ctxcli.stages.services import Memory, StoredFact, StoredSummary
+
+MEMORY = Memory((StoredFact("order", "订单号", "XG1\x1b[2J", 0.0),), (StoredSummary("c1", "[red]Wants a kettle."),))
+
+
+def test_show_prints_everything_as_text(ctx, place):
+    open_store(place).save("ann", MEMORY)
+    ReplyCache("ann").put("k", Reply("A cached summary."))
+    shown = ctx("memory", "show", "--memory", place, "--user", "ann")
+    assert all(text in shown.out for text in ("订单号", r"XG1\x1b[2J", "[red]Wants a kettle.", "A cached summary."))
+    data = ctx("memory", "show", "--memory", place, "--user", "ann", "--json").json
+    assert (data["facts"][0]["value"], data["facts"][0]["said"]) == ("XG1\x1b[2J", "1970-01-01T00:00:00Z")
+    assert (data["summaries"][0]["conversation"], data["cached_replies"]) == ("c1", ["A cached summary."])
+
+
+def test_forget_erases_one_user_and_their_cached_summaries(ctx, place):
+    for user in ("ann", "shared"):
+        open_store(place).save(user, MEMORY)
+    for user in ("ann", "shared", None):
+        ReplyCache(user).put("k", Reply("A cached summary."))
+    done = ctx("memory", "forget", "--memory", place, "--user", "shared")
+    assert (done.status, done.out) == (0, "") and "facts: 1, summaries: 1, cached replies: 1" in done.err
+    assert "nothing is stored" in ctx("memory", "show", "--memory", place, "--user", "shared").err
+    assert open_store(place).load("ann").facts and ReplyCache("ann").get("k") and ReplyCache().get("k")
+
+
+def test_forget_erases_what_it_cannot_read(ctx, place, stored_bytes, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(record, "VERSION", 2)
+        open_store(place).save("ann", MEMORY)
+    assert ctx("memory", "forget", "--memory", place, "--user", "ann").status == 0
+    assert b"kettle" not in stored_bytes()
+
+
+@pytest.mark.parametrize("action", ["show", "forget"])
+def test_a_mistyped_path_or_a_missing_flag_is_an_error(ctx, tmp_path, action):
+    assert ctx("memory", action, "--memory", "typo.db", "--user", "ann").status == 3
+    assert not (tmp_path / "typo.db").exists()
+    assert ctx("memory", action, "--memory", "typo.db").status == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (MemoryFlags("m.db"), "--user"),
+        (MemoryFlags("m.db", " "), "--user"),
+        (MemoryFlags(user="ann"), "--memory"),
+        (MemoryFlags("m.db", "ann", fact_days=-1), "--fact-days"),
+        (MemoryFlags("m.db", "ann", summary_days=float("nan")), "--summary-days"),
+    ],
+)
+def test_flags_that_make_no_sense_are_refused(flags, words):
+    with pytest.raises(CtxError, match=words):
+        flags.open()
