@@ -1,8 +1,8 @@
 """Anthropic Messages."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from ctxcli.formats.content import Content, as_parts, fresh, patched
@@ -10,15 +10,10 @@ from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import Malformed, arguments_text, required, role_of, without
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import Share, content_of, logged_turn, parts_of, read_system, regrouped, turn_of
+from ctxcli.pricing.families import family_of
 from ctxcli.transcript import Call, Json, LogFields, Message
 
 _MESSAGE_KEYS = frozenset({"role", "content"})
-_VERSION = re.compile(r"claude-(?:[a-z]{1,12}-)?(\d{1,2})(?:[-.](\d)(?!\d))?")
-
-
-def version_of(model: str | None) -> tuple[int, int] | None:
-    found = _VERSION.search((model or "").lower())
-    return (int(found[1]), int(found[2] or 0)) if found else None
 
 
 def read(entries: Entries, body: Json) -> list[Message]:
@@ -51,21 +46,29 @@ def read_turn(turn: Json, line: int, log: LogFields) -> list[Message]:
     return messages
 
 
-def system_may_stand(messages: Sequence[Message], index: int, model: str | None) -> bool:
-    """Whether the API takes a system-role message here: on a recent model, after a user turn and before a reply."""
-    if (version_of(model) or (4, 8)) < (4, 8) or index == 0 or messages[index - 1].role not in ("user", "tool"):
-        return False
-    return index + 1 == len(messages) or messages[index + 1].role == "assistant"
+def misplaced_system(messages: Sequence[Message], model: str | None) -> set[Message]:
+    """System messages stand among the others only on a recent model, after a user turn and before a reply."""
+    family = family_of(model or "")
+    supported = family.maker != "anthropic" or family.version >= 4.8
+    runs = [list(run) for _, run in groupby(messages, lambda message: message.is_system)]
+    misplaced: set[Message] = set()
+    for index, run in enumerate(runs):
+        after_user = index > 0 and runs[index - 1][-1].role in ("user", "tool")
+        before_reply = index + 1 == len(runs) or runs[index + 1][0].role == "assistant"
+        if run[0].is_system and not (supported and after_user and before_reply):
+            misplaced.update(run)
+    return misplaced
 
 
 def write(messages: Sequence[Message], body: Json, style: Style) -> Json:
+    misplaced = misplaced_system(messages, style.model)
     prompt, inline = [], []
-    for index, message in enumerate(messages):
-        stays = style.bare or not message.is_system
-        if stays or (turn_of(message) is not None and system_may_stand(messages, index, style.model)):
-            inline.append(message)
-        else:
+    for message in messages:
+        on_top = message in misplaced or (message.is_system and turn_of(message) is None)
+        if on_top and not style.bare:
             prompt.append(message)
+        else:
+            inline.append(message)
     written: Json = {}
     if len(prompt) == 1:
         written["system"] = _content(prompt[0])

@@ -19,7 +19,7 @@ LOG_KEYS = frozenset(
 LOG_TYPES = ("summary", "retrieved")
 _LATENCY_UNITS = {"latency": 1.0, "latency_sec": 1.0, "latency_s": 1.0, "latency_ms": 0.001}
 _READ_KEYS = LOG_KEYS | {*_LATENCY_UNITS, "created_at"}
-_PRIORITIES = {"low": 0.0, "normal": 0.5, "medium": 0.5, "high": 1.0}
+_PRIORITIES = {"low": -1.0, "normal": 0.0, "medium": 0.0, "high": 1.0, "critical": 2.0, "urgent": 2.0}
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 _NO_FIELDS = LogFields()
 

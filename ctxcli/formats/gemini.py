@@ -95,7 +95,7 @@ def write(messages: Sequence[Message], body: Json, style: Style) -> Json:
     parts = [part for message in prompt for part in parts_of(message, None)]
     if parts != [{"text": part} if isinstance(part, str) else part for part in _parts(logged) if part != ""]:
         written[key] = {**(logged if isinstance(logged, dict) else {}), "parts": parts} if parts else None
-    return {**written, style.key: [_turn(group, style) for group in regrouped(inline)]}
+    return {**written, style.key: [_turn(group, style) for group in regrouped(inline, as_logged=True)]}
 
 
 def _turn(group: list[Message], style: Style) -> Json:

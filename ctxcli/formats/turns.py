@@ -47,11 +47,14 @@ def turn_of(message: Message) -> Json | None:
     return None if message.raw is None else message.raw.turn
 
 
-def regrouped(messages: Sequence[Message]) -> Iterator[list[Message]]:
-    """The messages of each wire turn. A step's results share one, with any user text that was logged beside them."""
+def regrouped(messages: Sequence[Message], as_logged: bool = False) -> Iterator[list[Message]]:
+    """The messages of each wire turn. A step's results share one, with any user text that was logged beside them.
+
+    With `as_logged`, results that were logged in separate turns stay apart.
+    """
     group: list[Message] = []
     for message in messages:
-        if group and not (group[-1].role == "tool" and _joins(message, group)):
+        if group and not (group[-1].role == "tool" and _joins(message, group, as_logged)):
             yield group
             group = []
         group.append(message)
@@ -59,10 +62,10 @@ def regrouped(messages: Sequence[Message]) -> Iterator[list[Message]]:
         yield group
 
 
-def _joins(message: Message, results: list[Message]) -> bool:
-    if message.role == "tool":
-        return True
+def _joins(message: Message, results: list[Message], as_logged: bool) -> bool:
     turn = turn_of(message)
+    if message.role == "tool":
+        return not as_logged or turn is None or turn_of(results[-1]) is None or turn is turn_of(results[-1])
     return turn is not None and any(turn is turn_of(result) for result in results)
 
 

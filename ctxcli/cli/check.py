@@ -1,0 +1,56 @@
+"""`ctx check`."""
+
+from functools import partial
+
+import typer
+
+from ctxcli.cli.command import command
+from ctxcli.cli.flags import AsJson, InputFlags, ModelFlags, ModelName, Paths
+from ctxcli.cli.output import print_json, warn
+from ctxcli.config import Config
+from ctxcli.errors import Status
+
+
+@command
+def check(
+    paths: Paths = None,
+    model: ModelName = None,
+    as_json: AsJson = False,
+    *,
+    models: ModelFlags,
+    inputs: InputFlags,
+    config: Config,
+) -> None:
+    """Say whether the provider would accept each conversation.
+
+    Broken tool pairs, empty content, a request over the window and each provider's own rules are errors, and make the
+    exit status 1. Signs of a faulty log are warnings.
+
+    \b
+    Examples:
+      ctx check chat.jsonl
+      ctx trim chat.jsonl --max-tokens 4000 | ctx check
+      ctx check logs/ --json | jq -r 'select(.ok | not) | .id'
+    """
+    from ctxcli.batch import each
+    from ctxcli.checking import check_transcript
+    from ctxcli.report.check import Summary, problem_lines
+    from ctxcli.report.terminal import console
+
+    source = inputs.source(paths, join=False)
+    job = partial(check_transcript, catalog=models.catalog(config), model_name=model)
+    out, summary, unknown_models = console(), Summary(), set[str]()
+    for verdict in each(job, source, warn):
+        summary.add(verdict)
+        if verdict.model_warning and verdict.model not in unknown_models:
+            unknown_models.add(verdict.model)
+            warn(verdict.model_warning)
+        if as_json:
+            print_json(verdict.to_json())
+            continue
+        for line in problem_lines(verdict):
+            out.print(line, soft_wrap=True)
+    if not as_json:
+        out.print(summary.line(), soft_wrap=True)
+    if summary.rejected:
+        raise typer.Exit(Status.REFUSED)

@@ -1,0 +1,70 @@
+"""The findings of `ctx check`, in the file:line form that editors and CI logs link."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from ctxcli.checking import Problem, Verdict
+from ctxcli.report.safe import printable
+
+_SHOWN = 3  # of each rule in one conversation
+_APIS = {"chat": "OpenAI chat", "responses": "OpenAI Responses", "anthropic": "Anthropic", "gemini": "Gemini"}
+_STYLES = {"error": "bold red", "warning": "yellow"}
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def problem_lines(verdict: Verdict) -> Iterator[Text]:
+    seen: Counter[tuple[str, str]] = Counter()
+    for problem in verdict.problems:
+        seen[kind := (problem.severity, problem.rule)] += 1
+        if seen[kind] <= _SHOWN:
+            yield Text.assemble(
+                (_one_line(_place(verdict, problem)) + ": ", "bold"),
+                (f"{problem.severity}: ", _STYLES[problem.severity]),
+                _one_line(problem.problem),
+                (f" [{problem.rule}]", "dim"),
+            )
+            yield Text(f"    {problem.fix}", "dim")
+    for (severity, rule), count in seen.items():
+        if count > _SHOWN:
+            more = _counted(count - _SHOWN, f"more {rule} {severity}")
+            yield Text(f"{_one_line(verdict.id)}: and {more}; --json lists them all", "dim")
+
+
+def _place(verdict: Verdict, problem: Problem) -> str:
+    place = f"{verdict.path}:{problem.line}" if problem.line else verdict.id
+    return f"{place}: message {problem.message}" if problem.message else place
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.checked = self.rejected = 0
+        self._severities: Counter[str] = Counter()
+        self._targets: dict[str, None] = {}
+
+    def add(self, verdict: Verdict) -> None:
+        self.checked += 1
+        self.rejected += not verdict.ok
+        self._severities.update(problem.severity for problem in verdict.problems)
+        self._targets[f"{_APIS[verdict.api]}, {verdict.model}{' assumed' * verdict.model_assumed}"] = None
+
+    def line(self) -> Text:
+        if self.checked == 1:
+            answer = "The conversation would be " + ("rejected" if self.rejected else "accepted")
+        elif self.rejected:
+            answer = f"{self.rejected:,} of {self.checked:,} conversations would be rejected"
+        else:
+            answer = f"All {self.checked:,} conversations would be accepted"
+        found = ", ".join(_counted(self._severities[name], name) for name in _STYLES if self._severities[name])
+        targets = f" ({_one_line('; '.join(self._targets))})" if len(self._targets) <= 2 else ""
+        return Text.assemble(
+            (answer, "bold red" if self.rejected else "green"), targets, f": {found}." if found else "."
+        )
