@@ -11,6 +11,8 @@ from ctxcli.cli.check import check
 from ctxcli.cli.command import ClosedPipe
 from ctxcli.cli.memory import memory
 from ctxcli.cli.output import tell
+from ctxcli.cli.strategies import strategies
+from ctxcli.cli.trim import trim
 from ctxcli.errors import CtxError
 from ctxcli.version import __version__
 
@@ -21,6 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command("trim")(trim)
+app.command("strategies")(strategies)
 
 
 def _show_version(asked: bool) -> None:

@@ -13,6 +13,7 @@ from ctxcli.files import read_text
 if TYPE_CHECKING:
     from ctxcli.llm import Answerer, Client, ModelLabeller, ModelSummarizer
     from ctxcli.memory import Store
+    from ctxcli.remembering import Remembering
 
 MemoryPlace = Annotated[
     str | None, flag("--memory", "Where users are remembered: a SQLite file or a redis:// URL.", metavar="PLACE")
@@ -97,3 +98,10 @@ class MemoryFlags:
         from ctxcli.memory import open_store
 
         return open_store(self.memory, self.summary_days, self.fact_days, read_only)
+
+    def remembering(self, read_only: bool = False) -> "Remembering | None":
+        if (store := self.open(read_only)) is None:
+            return None
+        from ctxcli.remembering import Remembering
+
+        return Remembering(store, self.user or "", self.memory_tokens)

@@ -18,7 +18,7 @@ Kind = Literal["fact", "summary"]
 class Entry:
     kind: Kind
     key: str  # a fact's key, or a summary's conversation
-    label: str
+    label: str  # what a fact is, or a summary's mark
     text: str
     conversation: str
     at: float  # when it was said
@@ -43,7 +43,7 @@ class Record:
         conversation = memory.summaries[-1].conversation if memory.summaries else ""
         offers: list[tuple[Kind, str, str, str, str, float | None]] = []
         offers += [("fact", fact.key, fact.label, fact.value, conversation, fact.at) for fact in memory.facts]
-        offers += [("summary", s.conversation, "", s.text, s.conversation, s.at) for s in memory.summaries]
+        offers += [("summary", s.conversation, s.mark, s.text, s.conversation, s.at) for s in memory.summaries]
         whole = _digest(offers)
         if whole in self.seen or not offers:
             return self

@@ -37,7 +37,7 @@ class Store:
         entries = self.entries(user)
         return Memory(
             tuple(StoredFact(e.key, e.label, e.text, e.at) for e in entries if e.kind == "fact"),
-            tuple(StoredSummary(e.key, e.text, e.at) for e in entries if e.kind == "summary"),
+            tuple(StoredSummary(e.key, e.text, e.at, e.label) for e in entries if e.kind == "summary"),
         )
 
     def save(self, user: str, memory: Memory) -> None:

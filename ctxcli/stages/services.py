@@ -44,6 +44,7 @@ class StoredSummary:
     conversation: str
     text: str
     at: float | None = None
+    mark: str = ""  # how far the conversation had come, by which a later request knows it for its own
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,155 @@
+"""A user's trimming choices, as flags or Python keywords give them, checked and turned into the pipeline's options."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from ctxcli.config import Config
+from ctxcli.errors import CtxError
+from ctxcli.files import read_text
+from ctxcli.formats.timestamps import read_timestamp
+from ctxcli.jsonio import loads
+from ctxcli.pipeline.options import TrimOptions
+from ctxcli.pipeline.strategies import find_strategy
+from ctxcli.stages.docs import Passage
+from ctxcli.stages.services import IntentLabeller, Summarizer
+from ctxcli.stages.view import Settings
+
+_COUNTS = ("reserve_output", "margin", "min_messages", "max_messages", "keep_turns", "summary_tokens", "docs_tokens")
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Each field is the flag of the same name."""
+
+    reserve_output: int | None = None
+    margin: int | None = None
+    min_messages: int = 8
+    max_messages: int | None = None
+    keep_turns: int | None = None
+    query: str | None = None
+    now: str | float | datetime | None = None
+    anchor: Sequence[str] = ()
+    summary_tokens: int | None = None
+    summary_role: Literal["user", "system"] = "user"
+    pin: Mapping[str, str] | Sequence[str] = field(default_factory=dict)
+    instruction: str | None = None
+    docs: str | Path | Sequence[Mapping[str, Any]] | None = None
+    docs_tokens: int | None = None
+
+    def options(
+        self,
+        config: Config,
+        strategy: str = "auto",
+        max_tokens: int | None = None,
+        stable: bool = False,
+        summarizer: Summarizer | None = None,
+        labeller: IntentLabeller | None = None,
+    ) -> TrimOptions:
+        for name, value in {"max_tokens": max_tokens, **{name: getattr(self, name) for name in _COUNTS}}.items():
+            if value is not None and (type(value) is not int or value < name.startswith("max_")):
+                raise CtxError(
+                    f"{name} must be a whole number of {int(name.startswith('max_'))} or more, not {value!r}"
+                )
+        if self.summary_role not in ("user", "system"):
+            raise CtxError(f"summary_role must be user or system, not {self.summary_role!r}")
+        settings = Settings(
+            min_messages=self.min_messages,
+            stable=stable,
+            query=self.query,
+            now=_moment(self.now),
+            anchors=_anchors(self.anchor or ()),
+            intents=_intents(config),
+            summary_role=self.summary_role,
+            summarizer=summarizer,
+            labeller=labeller,
+        )
+        return TrimOptions(
+            strategy=find_strategy(strategy, config),
+            max_tokens=max_tokens,
+            reserve_output=self.reserve_output,
+            margin=self.margin,
+            max_messages=self.max_messages,
+            keep_turns=self.keep_turns,
+            summary_tokens=self.summary_tokens,
+            settings=settings,
+            pins=_pins(self.pin or ()),
+            instruction=_whole(self.instruction or "").strip() or None,
+            passages=tuple(_passages(self.docs or ())),
+            docs_tokens=self.docs_tokens,
+        )
+
+
+def _whole(text: str) -> str:
+    """Arguments that are not valid in the locale arrive as lone surrogates, which a tokenizer refuses."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _moment(now: str | float | datetime | None) -> float | None:
+    try:
+        return None if now is None else read_timestamp(now.isoformat() if isinstance(now, datetime) else now)
+    except ValueError as error:
+        raise CtxError(f"--now {now!r} {error}", hint="Write it as 2026-03-01T09:30:00Z.") from error
+
+
+def _anchors(patterns: Sequence[str]) -> tuple[str, ...]:
+    listed = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+    for pattern in listed:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            raise CtxError(f"--anchor {pattern!r} is not a regular expression: {error}") from error
+    return listed
+
+
+def _pins(given: Mapping[str, str] | Sequence[str]) -> tuple[tuple[str, str], ...]:
+    if isinstance(given, Mapping):
+        return tuple((str(key), str(value)) for key, value in given.items())
+    pins = {}
+    for pin in [given] if isinstance(given, str) else given:
+        key, found, value = _whole(pin).partition("=")
+        if not (found and key.strip()):
+            raise CtxError(f"--pin {pin!r} is not KEY=VALUE", hint="For example: --pin order=XG20240987")
+        pins[key.strip()] = value.strip()
+    return tuple(pins.items())
+
+
+def _intents(config: Config) -> dict[str, tuple[str, ...]]:
+    intents = {}
+    for name, given in config.intents.items():
+        keywords = [given] if isinstance(given, str) else given
+        if not isinstance(keywords, list) or not all(isinstance(keyword, str) for keyword in keywords):
+            hint = f'For example: {name} = ["refund", "退款"]'
+            raise CtxError(f"intent {name} must be a list of keywords", config.path, hint)
+        intents[name] = tuple(keywords)
+    return intents
+
+
+def _passages(docs: str | Path | Sequence[Mapping[str, Any]]) -> Iterable[Passage]:
+    if not isinstance(docs, str | Path):
+        return [_passage(entry, f"passage {number}") for number, entry in enumerate(docs, 1)]
+    text = read_text(Path(docs))
+    lines = [text] if text.lstrip().startswith("[") else text.split("\n")
+    passages = []
+    for number, line in enumerate(lines, 1):
+        try:
+            value = loads(line) if line.strip() else []
+        except ValueError as error:
+            raise CtxError(f"it is not valid JSON: {getattr(error, 'msg', error)}", f"{docs}:{number}") from error
+        passages += [_passage(entry, f"{docs}:{number}") for entry in (value if isinstance(value, list) else [value])]
+    return passages
+
+
+def _passage(entry: object, place: str) -> Passage:
+    fields = {str(key).lower(): value for key, value in entry.items()} if isinstance(entry, Mapping) else {}
+    text, score, source, topic = (fields.get(key) for key in ("text", "score", "source", "topic"))
+    if not isinstance(text, str):
+        raise CtxError('a passage needs a "text"', place, 'Write {"text": "...", "score": 0.8, "source": "faq.md"}.')
+    try:
+        number = None if score in (None, "") else float(score)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CtxError(f"the score {score!r} is not a number", place) from error
+    return Passage(text, number, None if source is None else str(source), None if topic is None else str(topic))

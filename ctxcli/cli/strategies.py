@@ -1,0 +1,23 @@
+from ctxcli.cli.command import command
+from ctxcli.cli.flags import AsJson
+from ctxcli.cli.output import print_json
+from ctxcli.config import Config
+
+
+@command
+def strategies(config: Config, as_json: AsJson = False) -> None:
+    """List the presets, your own strategies, and the stages with their options.
+
+    \b
+    Examples:
+      ctx strategies
+      ctx strategies --json | jq -r '.strategies[].name'
+    """
+    from ctxcli.pipeline.strategies import PRESETS, find_strategy
+    from ctxcli.report import strategies as report
+
+    listed = [find_strategy(name, config) for name in dict.fromkeys([*PRESETS, *config.strategies])]
+    if as_json:
+        print_json(report.as_json(listed))
+    else:
+        report.show(listed)

@@ -1,0 +1,44 @@
+"""What `ctx trim` does to one conversation, in whichever process has it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ctxcli.errors import CtxError, Status
+from ctxcli.pipeline.options import TrimOptions
+from ctxcli.pricing import Catalog
+from ctxcli.report.explain import explanation
+from ctxcli.transcript import Transcript
+from ctxcli.trimming import Printing, trim_transcript
+
+if TYPE_CHECKING:
+    from ctxcli.remembering import Remembering
+
+
+@dataclass(frozen=True)
+class Printed:
+    id: str
+    place: str
+    request: Any = None
+    warnings: tuple[str, ...] = ()
+    explanation: str = ""
+    refusal: CtxError | None = None
+
+
+@dataclass(frozen=True)
+class TrimJob:
+    catalog: Catalog
+    model: str | None
+    options: TrimOptions
+    printing: Printing
+    remembering: "Remembering | None"
+    explain: bool
+
+    def __call__(self, transcript: Transcript) -> Printed:
+        try:
+            done = trim_transcript(transcript, self.catalog, self.model, self.options, self.printing, self.remembering)
+        except CtxError as error:
+            if error.status is not Status.REFUSED:
+                raise
+            return Printed(transcript.id, transcript.place(), refusal=error)
+        told = explanation(transcript.id, self.options.strategy.name, done) if self.explain else ""
+        return Printed(transcript.id, transcript.place(), done.request, done.warnings, told)

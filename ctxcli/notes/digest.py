@@ -1,0 +1,176 @@
+"""Finds what a message offers a note: the user's facts and rules, clauses worth quoting, and values from tools."""
+
+import re
+from collections.abc import Iterator
+
+from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote, Statement
+from ctxcli.notes.quoting import without_speaker
+from ctxcli.text import cues
+from ctxcli.text.clauses import clauses
+from ctxcli.text.language import sentences
+from ctxcli.text.machine_output import OutputValue, output_values
+from ctxcli.text.terms import terms
+from ctxcli.text.values import ANCHOR_KINDS, CONTACT_KINDS, Value, find_values, label_before
+from ctxcli.transcript import Call
+
+ESSENTIAL = 30.0  # an identifier or a contact that the user gave
+_RULE = 60.0  # a rule is a whole sentence, so it needs more weight to rank with the identifiers
+# What a value is worth when the user says it, and when only the assistant does.
+_WEIGHTS = {
+    **dict.fromkeys(("phone", "email", "address", "url", "path", "error", "person"), (ESSENTIAL, 2.5)),
+    "anchor": (ESSENTIAL, ESSENTIAL), "id": (ESSENTIAL, 5.0), "code": (3.0, 1.5), "name": (3.0, 1.2),
+    "date": (3.0, 1.5), "time": (3.0, 1.5), "amount": (3.0, 1.0), "quantity": (1.5, 0.3), "term": (1.0, 0.2),
+}
+_CHANGEABLE = CONTACT_KINDS | {"date", "time", "amount", "id"}
+_FENCED = re.compile(r"```[^\n`]{0,40}\n?([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?")
+_CURRENT = re.compile(r" \(current\)|（现为此）")
+_LONGEST_SENTENCE = 600  # characters; anything longer is data, and gives only its values
+_FEW_VALUES = 3  # one among many more is probably an option that was listed, not a thing that was agreed
+_FEW_OUTPUT_VALUES = 25
+_CALL_WORTH = 1.0
+
+
+def digest_quote(quote: Quote, anchors: tuple[str, ...]) -> Digest:
+    text = _CURRENT.sub("", without_speaker(quote.text)[1] if quote.day else quote.text)
+    data = _FENCED.findall(text)
+    found = []
+    for sentence in sentences(_FENCED.sub("\n", text)):
+        if len(sentence) > _LONGEST_SENTENCE:
+            data.append(sentence)
+        for start in range(0, len(sentence), _LONGEST_SENTENCE):
+            piece = sentence[start : start + _LONGEST_SENTENCE]
+            values = find_values(piece, anchors)
+            found.append((piece, values if piece == sentence else [v for v in values if v.kind in ANCHOR_KINDS]))
+    candidates = [candidate for sentence, values in found for candidate in _sentence(quote, sentence, values)]
+    if quote.role == "assistant" or _FENCED.search(text):
+        candidates += digest_output("code", "\n".join(data), anchors).candidates
+    if quote.role != "user":
+        return Digest(tuple(candidates))
+    corrects = cues.announces_change(text)
+    return Digest(tuple(candidates), tuple(s for piece, values in found for s in _statements(piece, values, corrects)))
+
+
+def _sentence(quote: Quote, sentence: str, values: list[Value]) -> Iterator[Candidate]:
+    is_user = quote.role != "assistant"
+    if quote.role == "user":
+        for value in values:
+            if label := _label(sentence, value):
+                yield _stated(Fact(label, value.text, value.kind))
+        if cues.is_rule(sentence):
+            held = tuple((value.text, _WEIGHTS[value.kind][0] / 10) for value in values)
+            yield Candidate(Fact("rule", sentence, "rule"), ((sentence, _RULE), *held))
+            return
+    kinds = [value.kind for value in values]
+    weights = {
+        value: _WEIGHTS[value.kind][not is_user] / (1 if is_user else _crowding(kinds.count(value.kind)))
+        for value in values
+    }
+    whole = sentence.lstrip("-*•#> ").rstrip(".。:： ")
+    for clause, inside in clauses(sentence, values):
+        if clause != whole:
+            yield Candidate(Quote(quote.role, clause, quote.day), tuple((v.text, weights[v]) for v in inside))
+    if (worth := _worth(whole, quote.role)) or values:
+        yield Candidate(Quote(quote.role, whole, quote.day), tuple((v.text, w) for v, w in weights.items()), worth)
+
+
+def _crowding(values_of_its_kind: int) -> float:
+    return max(1.0, values_of_its_kind / (_FEW_VALUES - 1))
+
+
+def _worth(sentence: str, role: str) -> float:
+    """What a sentence is worth apart from its values. A question without its answer is worth little."""
+    words = min(len(set(terms(sentence))), 12)
+    asks = sentence.endswith(("?", "？"))
+    if role == "summary":
+        return 2.0 * words
+    if words < 2:
+        return 0.0
+    if role == "user":
+        return words * (0.2 if cues.is_decision(sentence) else 0.03 if asks else 0.1)
+    if asks:
+        return 0.0
+    if cues.is_failure(sentence):
+        return 3.0  # without it, a request that was noted would read as granted
+    return words * (0.15 if cues.is_outcome(sentence) else 0.04)
+
+
+def _label(sentence: str, value: Value) -> str:
+    """What to call a value on a line of its own. Without a label, it is better left in its clause."""
+    if value.kind == "person":
+        return "name"
+    if value.kind not in ANCHOR_KINDS:
+        return ""
+    label = value.label or label_before(sentence, value.start)
+    if value.kind in CONTACT_KINDS and label in ("", "number", "号码"):
+        return value.kind
+    return label or ("anchor" if value.kind == "anchor" else "")
+
+
+def _stated(fact: Fact) -> Candidate:
+    return Candidate(fact, ((fact.value, _RULE if fact.kind == "rule" else ESSENTIAL),))
+
+
+def _statements(sentence: str, values: list[Value], corrects: bool) -> Iterator[Statement]:
+    changeable = [value for value in values if value.kind in _CHANGEABLE]
+    if not changeable:
+        return
+    topic = frozenset(terms(sentence)).difference(terms(" ".join(value.text for value in changeable)))
+    old = [value for value in changeable if corrects and cues.introduces_old_value(sentence[: value.start])]
+    for value in changeable:
+        if value not in old:
+            replaces = next((other.text for other in old if other.kind == value.kind), "")
+            about = frozenset([label_before(sentence, value.start)]) if value.kind == "id" else topic
+            yield Statement(value.kind, value.text, about, corrects, replaces)
+
+
+def digest_output(tool: str, text: str, anchors: tuple[str, ...]) -> Digest:
+    values = output_values(text)
+    scale = min(1.0, _FEW_OUTPUT_VALUES / max(1, len(values))) ** 0.5
+    candidates = [_from_tool(tool, value, scale) for value in values]
+    for pattern in anchors:
+        for found in re.finditer(pattern, text):
+            if value := " ".join(found[found.lastgroup or 0].split()):
+                candidates.insert(
+                    0, Candidate(Fact(found.lastgroup or "anchor", value, "id", tool), ((value, ESSENTIAL),))
+                )
+    return Digest(tuple(candidates))
+
+
+def _from_tool(tool: str, value: OutputValue, scale: float = 1.0) -> Candidate:
+    fact = Fact(value.label, value.text, value.kind, tool, record=value.record)
+    if value.kind == "number":  # the same number under another key is another fact
+        return Candidate(fact, worth=value.weight * scale)
+    return Candidate(fact, ((value.text, value.weight * scale),))
+
+
+def digest_call(call: Call, anchors: tuple[str, ...]) -> tuple[str, Digest]:
+    """The call as a note names it, such as `get_order(XG20240987)`, and the values in its arguments."""
+    subject = next((value.text for value in output_values(call.arguments) if value.identifies), "")
+    name = re.sub(r"[^\w.-]", "_", call.name)[:80] or "call"
+    tool = f"{name}({subject if len(subject) <= 200 and not set(subject) & set('()') else ''})"
+    return tool, Digest((_made(tool), *digest_output(tool, call.arguments, anchors).candidates))
+
+
+def _made(tool: str) -> Candidate:
+    """That a call was made is worth knowing, so that the agent does not make it again."""
+    subject = tool[:-1].partition("(")[2]
+    return Candidate(Fact("", "", "call", tool), ((subject, 3.0),) if subject else (), _CALL_WORTH)
+
+
+def digest_entry(entry: Entry, anchors: tuple[str, ...]) -> Digest:
+    """An entry of an earlier note competes again, on the same terms as when it was said."""
+    if isinstance(entry, Quote):
+        return digest_quote(entry, anchors)
+    if entry.kind == "call":
+        return Digest((_made(entry.tool),))
+    if entry.tool and any(re.search(pattern, entry.value) for pattern in anchors):
+        return Digest((Candidate(entry, ((entry.value, ESSENTIAL),)),))
+    if entry.tool:
+        return Digest((_from_tool(entry.tool, OutputValue(entry.label, entry.value, entry.kind, entry.record)),))
+    if entry.kind == "rule":
+        statements = _statements(entry.value, find_values(entry.value), corrects=False)
+        return Digest((_stated(entry),), tuple(statements))
+    statement = Statement(
+        entry.kind, entry.value, frozenset([entry.label, *terms(entry.label)]), bool(entry.was), entry.was
+    )
+    return Digest((_stated(entry),), (statement,))

@@ -1,0 +1,1 @@
+"""Budgets, strategies, the stage loop, and the only code that applies edits."""

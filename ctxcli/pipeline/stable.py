@@ -1,0 +1,115 @@
+"""Trimming that keeps the prompt cache warm: cut deep and seldom, and only append in between.
+
+The cuts are found by folding over the log from its start, so the same log always gives the same cuts and no state is
+kept between calls.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ctxcli.pipeline.apply import apply
+from ctxcli.pipeline.cut import cut
+from ctxcli.pipeline.enforce import Rules
+from ctxcli.pipeline.options import TrimOptions
+from ctxcli.pipeline.outcome import Journal, Outcome
+from ctxcli.pipeline.run import Run
+from ctxcli.stages.items import Item, Kind, tokens_of
+from ctxcli.stages.recall import recall_note
+from ctxcli.stages.view import View
+from ctxcli.stages.workspace import Workspace
+from ctxcli.tokens.meter import Meter
+
+_LOW_MARK = 0.5  # of the room that the system prompt leaves
+_RECALL_SHARE = 0.25
+
+
+class _Tally:
+    """The running size of a list of items."""
+
+    def __init__(self, meter: Meter, items: Sequence[Item] = ()) -> None:
+        self.items: list[Item] = []
+        self._meter = meter
+        self._settled = self._this_turn = 0
+        for item in items:
+            self.append(item)
+
+    def append(self, item: Item) -> None:
+        self.items.append(item)
+        self._settled += sum(item.sizes)
+        if item.head.role == "user":
+            self._this_turn = 0
+        elif item.head.reasoning:
+            self._this_turn += self._meter.current_turn_extra(item.step)
+
+    @property
+    def tokens(self) -> int:
+        return self._settled + self._this_turn
+
+
+class StableRun(Run):
+    def __init__(self, workspace: Workspace, options: TrimOptions, rules: Rules, budget: int) -> None:
+        super().__init__(workspace, options, rules, budget)
+        self._whole, self._kept = _Tally(workspace.meter), _Tally(workspace.meter)
+        self._prompt = self._view((), budget)
+        self._checked = 0  # the length of the history when a cut was last considered
+        self._has_cut = False
+        self._recaller = next((stage for stage in options.stages if stage.recalls), None)
+
+    def extend(self, items: Sequence[Item], journal: Journal) -> None:
+        for item in items:
+            if item.kind is Kind.ASSISTANT:
+                self._cut_if_due(journal)  # a request was made here
+            elif item.kind is Kind.SYSTEM and len(self._prompt.items) == len(self.history.items):
+                self._prompt = self._view([*self._prompt.items, item], self._budget)
+            self.history.append(item)
+            self._whole.append(item)
+            self._kept.append(item)
+
+    def request(self, journal: Journal) -> Outcome:
+        self._cut_if_due(journal)
+        if not self._options.limits and self._prompt.overhead + self._whole.tokens <= self._limit:
+            return self._finish(self._view(self._whole.items, self._budget), journal)
+        view = self._with_task(self._view(self._kept.items, self._limit))
+        if self._recaller and self._recall_room:
+            room = min(self._recall_room, -view.excess)
+            view = apply(view, self._recaller.name, recall_note(view, room), journal)
+        return self._finish(view, journal)
+
+    @property
+    def _limit(self) -> int:
+        """The budget less fixed allowances, so that no cut depends on what one request adds."""
+        return self._budget - self._additions.allowance(self._prompt)
+
+    @property
+    def _recall_room(self) -> int:
+        """On agents, retrieval does worse than keeping the newest steps, and it costs a cache miss on each."""
+        if not (self._recaller and self._has_cut) or self.history.is_agent_run:
+            return 0
+        return max(0, int(_RECALL_SHARE * (self._limit - self._prompt.size)))
+
+    def _with_task(self, view: View) -> View:
+        return self._hold_task(view, self._limit - self._prompt.size)
+
+    def _cut_if_due(self, journal: Journal) -> None:
+        if self._checked == len(self.history.items):
+            return
+        self._checked = len(self.history.items)
+        high = self._limit - self._recall_room
+        over = self._prompt.overhead + self._kept.tokens > high
+        if not (over or self._options.limits):
+            return
+        view = self._with_task(self._view(self._kept.items, high))
+        if over:
+            self._has_cut = True
+            high = self._limit - self._recall_room
+            fixed = self._prompt.size
+            # A large newest step is soon masked or dropped, and is no reason to empty the history for good.
+            least = high - replace(view, target=high).room
+            newest = tokens_of(view.newest)
+            low = max(fixed + int(_LOW_MARK * (high - fixed)), least + int(_LOW_MARK * (high - least)) - newest // 2)
+            view = cut(replace(view, target=low), self._options.stages, self._options.writer, journal)
+        elif due := [stage for stage in self._options.limits if stage.due(view)]:
+            view = cut(view, due, self._options.writer, journal)
+        else:
+            return
+        self._kept = _Tally(self._workspace.meter, view.items)

@@ -1,0 +1,60 @@
+from dataclasses import dataclass
+
+from ctxcli.stages.composer import ESSENTIAL_DENSITY, Composer
+from ctxcli.stages.edits import Edit
+from ctxcli.stages.note_room import recent_sizes, worth_writing
+from ctxcli.stages.recall import VAGUE, matches, recall
+from ctxcli.stages.stage import Writer, option
+from ctxcli.stages.summary import model_prose
+from ctxcli.stages.view import View
+
+_ALWAYS_ALLOWED = 6000  # tokens of note; past this it takes at most a quarter of the room
+_MOST_FOR_RECENT = 0.5
+_MODEL_SUMMARY = 600  # tokens
+
+
+@dataclass(frozen=True)
+class Balance(Writer):
+    """Divides the budget between the recent turns, recalled messages and a summary with its facts. A specific question
+    shifts it toward recall; a vague one, or an agent's run, toward facts. An agent's task stays verbatim.
+
+    The note changes with each question, which breaks the prompt cache, unless --stable is on.
+    """
+
+    name = "balance"
+    recalls = True
+    recent_share: float = option(0.3, "share of the room to which long recent messages are shortened", most=1)
+    note_tokens: int | None = option(None, "the most that the note may take")
+
+    def reserve(self, view: View) -> int:
+        whole, least = recent_sizes(view)
+        share = int(self.recent_share * view.room)
+        for_recent = min(whole, max(share, least if least <= _MOST_FOR_RECENT * view.room else 0))
+        return max(0, min(view.room - for_recent, worth_writing(view), self._most(view)))
+
+    def write(self, view: View) -> list[Edit]:
+        room = min(-view.excess, self._most(view))
+        composer = Composer(view, room)
+        prose, report = model_prose(view, composer, min(room, _MODEL_SUMMARY), lambda position: True)
+        if share := _recall_share(view):
+            composer.add_facts(leave=int(share * room / 2), least=ESSENTIAL_DENSITY)
+            recall(view, composer.selection, leave=int((1 - share) * composer.selection.room))
+        composer.add_facts(prose=lambda position: not prose)
+        reason = "facts, and messages that bear on the question" if share else "the facts of what was removed"
+        return [*report, *composer.edits(reason, prose)]
+
+    def _most(self, view: View) -> int:
+        return max(_ALWAYS_ALLOWED, view.room // 4) if self.note_tokens is None else self.note_tokens
+
+
+def _recall_share(view: View) -> float:
+    """Recall can bring back only what people said, and only for a question that gives a search something to go on."""
+    if view.settings.stable:
+        return 0.0  # it goes in a note of its own, behind the cached prefix
+    specificity = matches(view).specificity
+    if specificity < VAGUE:
+        return 0.0
+    removed = view.removed.values()
+    printed = sum([item.sizes[index] for item in removed for index in item.outputs])
+    spoken = 1 - printed / sum([item.tokens for item in removed])
+    return specificity * spoken**2

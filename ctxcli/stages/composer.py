@@ -1,0 +1,196 @@
+"""Drafts a note on what has been removed from a view, within a number of tokens."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from ctxcli.markers import Note
+from ctxcli.notes.changes import Changes, find_changes
+from ctxcli.notes.digest import ESSENTIAL, digest_call, digest_entry, digest_output, digest_quote
+from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote
+from ctxcli.notes.layout import heading, parse, render
+from ctxcli.notes.quoting import quote_of
+from ctxcli.notes.selection import Offer, Selection, text_of
+from ctxcli.stages.edits import AddNote, Edit
+from ctxcli.stages.items import Item, Kind
+from ctxcli.stages.view import View
+from ctxcli.stages.workspace import Workspace
+
+_OLDEST = 0.7  # what age leaves of something a person said
+_OLDEST_FROM_A_TOOL = 0.5
+_REPEATED = 0.25  # added to a value's weight for each further mention, up to `_MOST_REPEATS`
+_MOST_REPEATS = 4
+_OPENING_FACTS = 8  # what the user says first tends to hold for the whole conversation
+_OPENING = 4.0
+_CHANGED = 12.0
+ESSENTIAL_DENSITY = 1.0  # worth per token that only the user's identifiers, contacts and rules reach
+
+
+class Composer:
+    def __init__(self, view: View, room: int, note: Note = Note.SUMMARY) -> None:
+        self._view, self._room, self._note = view, room, note
+        self._language = view.history.language
+        self._heading = heading(note, self._language)
+        visible = "\n".join([view.workspace.once(visible_text, item) for item in view.items])
+        body = room - view.workspace.note_tokens(note, self._heading)
+        # Estimates err a little either way, so a little too much is chosen and the least wanted is dropped.
+        self.selection = Selection(body + body // 25, visible, view.workspace.count)
+
+    def add_facts(self, leave: int = 0, least: float = 0.0, prose: Callable[[int], bool] = lambda _: True) -> None:
+        """`prose` says, by position, whether a clause that holds no value may be quoted."""
+        offers, weights = self._offers
+        if least >= ESSENTIAL_DENSITY:
+            offers = [o for o in offers if any(weights[value] >= _CHANGED for value, _ in o.candidate.values)]
+        self.selection.fill([o for o in offers if o.candidate.values or prose(o.order[0])], weights, leave, least)
+
+    def stated(self) -> list[tuple[int, Fact]]:
+        """The user's own facts that still hold, each with the position at which it was said."""
+        entries = ((offer.order[0], offer.candidate.entry) for offer in self._offers[0])
+        facts = ((at, entry) for at, entry in entries if isinstance(entry, Fact) and not entry.tool)
+        return [(at, fact) for at, fact in facts if fact.value not in self.changes.outdated]
+
+    def values(self) -> list[str]:
+        """The values of the facts chosen so far."""
+        return [entry.value for _, entry in self.selection.chosen if isinstance(entry, Fact) and entry.value]
+
+    def lines(self) -> list[str]:
+        in_order = sorted(self.selection.chosen, key=lambda pair: pair[0])
+        return render([self._marked(entry) for _, entry in in_order], self._language)
+
+    def text(self, prose: str = "") -> str | None:
+        chosen = self.selection.chosen
+        workspace = self._view.workspace
+        while chosen or prose:
+            text = "\n".join(filter(None, [self._heading, prose, *self.lines()]))
+            excess = workspace.note_tokens(self._note, text) - self._room
+            if excess <= 0:
+                return text
+            if not chosen:
+                break
+            while chosen and excess > 0:
+                excess -= max(2, workspace.count(text_of(chosen.pop()[1])))
+        return None
+
+    def edits(self, reason: str, prose: str = "") -> list[Edit]:
+        text = self.text(prose)
+        role = self._view.settings.summary_role if self._note is Note.SUMMARY else "user"
+        return [AddNote(self._note, text, reason, role)] if text else []
+
+    def _marked(self, entry: Entry) -> Entry:
+        return self.changes.marked(entry, self._language) if self._note is Note.SUMMARY and self.changes.was else entry
+
+    @cached_property
+    def _removed(self) -> list[Item]:
+        """An earlier summary comes first, whatever its position."""
+        items = self._view.removed.values()
+        return sorted(items, key=lambda item: -100 if item.note is Note.SUMMARY else item.position)
+
+    @cached_property
+    def changes(self) -> Changes:
+        """A change in a message that is still there outdates a value in the note just as well."""
+        view = self._view
+        later = [item for item in view.dialogue if item.kind is Kind.USER and item.position not in view.removed]
+        items = sorted([*self._removed, *later], key=lambda item: -100 if item.note else item.position)
+        return find_changes(digest.statements for item in items for digest in self._digests(item) if digest.statements)
+
+    def _digests(self, item: Item) -> tuple[Digest, ...]:
+        return self._view.workspace.once(_digests, item, self._view.settings.anchors)
+
+    @cached_property
+    def _offers(self) -> tuple[list[Offer], dict[str, float]]:
+        workspace, anchors = self._view.workspace, self._view.settings.anchors
+        offers: list[Offer] = []
+        weights: dict[str, float] = {}
+        mentions: dict[str, int] = {}
+        for rank, item in enumerate(self._removed, 1):
+            age = 1 - rank / len(self._removed)
+            said, printed = 1 - age * (1 - _OLDEST), 1 - age * (1 - _OLDEST_FROM_A_TOOL)
+            own, values = workspace.once(_priced, item, anchors, workspace)
+            offers += own
+            for value, weight, from_tool in values:
+                weight *= printed if from_tool else said
+                if value in weights:
+                    mentions[value] = mentions.get(value, 0) + 1
+                    if weight <= weights[value]:
+                        continue
+                weights[value] = weight
+        for value, repeats in mentions.items():
+            weights[value] *= 1 + _REPEATED * min(repeats, _MOST_REPEATS)
+        return self._with_opening(self._with_changes(offers, weights), weights), weights
+
+    def _with_changes(self, offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
+        changes = self.changes
+        if not changes.was:
+            return offers
+        outdated = {}
+        for index, offer in enumerate(offers):
+            entry = offer.candidate.entry
+            if isinstance(entry, Fact) and not entry.tool and entry.value in changes.outdated:
+                outdated[index] = entry
+        weights.update({value: 0.0 for value in changes.outdated if value in weights})
+        weights.update({value: max(weights[value], _CHANGED) for value in changes.was if value in weights})
+        offers = list(offers)
+        for index, old in outdated.items():
+            # The new value takes the old one's place and label, even if only a message that is still there gives it.
+            new = next((value for value, was in changes.was.items() if was == old.value), None)
+            fact = replace(old, value=new or old.value, was="")
+            weights[fact.value] = max(weights.get(fact.value, 0.0), ESSENTIAL) if new else 0.0
+            tokens = 2 * offers[index].tokens
+            offers[index] = Offer(offers[index].order, Candidate(fact, ((fact.value, ESSENTIAL),)), tokens)
+        return offers
+
+    def _with_opening(self, offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
+        """Favour the first facts that the user gave, and the words in which they first said what they want."""
+        first: dict[str, None] = {}
+        opening_words = 0
+        for index, offer in enumerate(offers):
+            entry = offer.candidate.entry
+            if isinstance(entry, Fact) and not entry.tool:
+                first[entry.value] = None
+                if len(first) == _OPENING_FACTS:
+                    break
+            elif isinstance(entry, Quote) and entry.role == "user" and opening_words < 4:
+                opening_words += 1
+                offers[index] = replace(offer, scale=_OPENING)
+        for value in first:
+            weights[value] *= _OPENING
+        return offers
+
+
+def visible_text(item: Item) -> str:
+    return "\n".join([*(message.text for message in item.step.messages), *(c.arguments for c in item.head.calls)])
+
+
+def _digests(item: Item, anchors: tuple[str, ...]) -> tuple[Digest, ...]:
+    return tuple(digests_of(item, anchors))
+
+
+def digests_of(item: Item, anchors: tuple[str, ...]) -> Iterator[Digest]:
+    head = item.head
+    if item.note in (Note.SUMMARY, Note.RECALL):
+        yield from (digest_entry(entry, anchors) for entry in parse(head.text))
+    elif item.kind is Kind.OBSERVATION:
+        yield digest_output("output", head.text, anchors)
+    elif item.kind in (Kind.USER, Kind.ASSISTANT) and not item.step.is_orphan:
+        yield digest_quote(quote_of(head), anchors)
+        for call in head.calls:
+            tool, digest = digest_call(call, anchors)
+            yield digest
+            yield from (digest_output(tool, r.text, anchors) for r in item.step.results if r.call_id == call.id)
+
+
+def _priced(
+    item: Item, anchors: tuple[str, ...], workspace: Workspace
+) -> tuple[list[Offer], list[tuple[str, float, bool]]]:
+    """The item's candidates with their tokens, and each value's weight with whether a tool printed it."""
+    candidates = [c for digest in workspace.once(_digests, item, anchors) for c in digest.candidates]
+    sizes = workspace.meter.texts([text_of(candidate.entry) for candidate in candidates])
+    position = -100 if item.note is Note.SUMMARY else item.position
+    offers = [Offer((position, n), c, size) for n, (c, size) in enumerate(zip(candidates, sizes, strict=True))]
+    values: dict[str, tuple[str, float, bool]] = {}
+    for candidate in candidates:
+        from_tool = isinstance(candidate.entry, Fact) and bool(candidate.entry.tool)
+        for value, weight in candidate.values:
+            if value not in values or weight > values[value][1]:
+                values[value] = (value, weight, from_tool)
+    return offers, list(values.values())

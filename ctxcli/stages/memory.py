@@ -1,0 +1,77 @@
+"""What is remembered of a user from one conversation to the next."""
+
+import re
+from dataclasses import replace
+
+from ctxcli.markers import Note
+from ctxcli.notes.entries import Entry, Fact, Quote
+from ctxcli.notes.layout import parse, render, stated_kind
+from ctxcli.stages.composer import Composer, visible_text
+from ctxcli.stages.edits import AddNote
+from ctxcli.stages.items import Item, Kind
+from ctxcli.stages.services import Memory, StoredFact
+from ctxcli.stages.view import View
+from ctxcli.text.language import mentions
+from ctxcli.text.terms import terms
+from ctxcli.text.values import CONTACT_KINDS, find_values
+
+MEMORY_TOKENS = 400
+_LABEL_ENDING = re.compile(r" (?:number|no|id|code|ref|reference)$|(?:编号|号码|号)$")
+
+
+def to_remember(whole: View) -> tuple[tuple[StoredFact, ...], str]:
+    """The user's facts and a summary, from all of a conversation."""
+    everything = {item.position: item for item in whole.items if not item.note or item.note is Note.SUMMARY}
+    composer = Composer(replace(whole, items=(), removed=everything), MEMORY_TOKENS)
+    stated = composer.stated()
+    facts: dict[str, StoredFact] = {}
+    for position, fact in stated:
+        key = _key(fact)
+        values = facts[key].value.split(", ") if key in facts and fact.kind not in (*CONTACT_KINDS, "rule") else []
+        said = everything[position].head.log.timestamp if position in everything else None
+        facts[key] = StoredFact(key, fact.label, ", ".join(dict.fromkeys([*values, fact.value])), said)
+    # A contact detail inside a quotation would outlive the fact that replaces it.
+    replaceable = {fact.value for _, fact in stated if fact.kind in CONTACT_KINDS} | composer.changes.outdated
+    composer.selection.exclude(lambda entry: _is_stated(entry) or any(v in _words(entry) for v in replaceable))
+    composer.add_facts()
+    return tuple(facts.values()), "\n".join(composer.lines())
+
+
+def memory_note(view: View, memory: Memory, room: int) -> AddNote | None:
+    """What the request does not already show."""
+    visible = "\n".join([view.workspace.once(visible_text, item) for item in view.items])
+    facts = [
+        Fact(fact.label, value, stated_kind(fact.label, value))
+        for fact in memory.facts
+        for value in (fact.value.split(", ") if fact.key.startswith("id:") else [fact.value])
+        if value and not mentions(visible, value)
+    ]
+    recorded = [entry for summary in memory.summaries for entry in view.workspace.once(parse, summary.text)]
+    text = "\n".join(render([*facts, *recorded], view.history.language))
+    if not text:
+        return None
+    step = view.workspace.note_step(Note.SUMMARY, text, "user")
+    stored = Item(-1, Kind.NOTE, step, (0,), 0, note=Note.SUMMARY)
+    composer = Composer(replace(view, removed={stored.position: stored}), room, Note.MEMORY)
+    composer.add_facts()
+    note = composer.text()
+    return AddNote(Note.MEMORY, note, "remembered from this user's conversations") if note else None
+
+
+def _key(fact: Fact) -> str:
+    """Facts that share a key are about the same thing, so the newer replaces the older."""
+    if fact.kind in CONTACT_KINDS:
+        return fact.kind
+    if fact.kind != "rule":
+        return "id:" + _LABEL_ENDING.sub("", fact.label)
+    if any(value.kind == "amount" for value in find_values(fact.value)) or re.search("(?i)budget|预算", fact.value):
+        return "rule:spending"
+    return "rule:" + " ".join(sorted({term for term in terms(fact.value) if not term.isdigit()}))
+
+
+def _is_stated(entry: Entry) -> bool:
+    return isinstance(entry, Fact) and not entry.tool
+
+
+def _words(entry: Entry) -> str:
+    return entry.text if isinstance(entry, Quote) else entry.value

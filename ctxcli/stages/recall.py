@@ -1,0 +1,69 @@
+"""Brings back, in a note, the removed messages that bear on the current question."""
+
+from dataclasses import replace
+
+from ctxcli.markers import Note
+from ctxcli.notes.entries import Quote
+from ctxcli.notes.quoting import passages
+from ctxcli.notes.selection import Selection, text_of
+from ctxcli.stages.composer import Composer
+from ctxcli.stages.edits import Edit
+from ctxcli.stages.ranking import SIZE_PENALTY
+from ctxcli.stages.view import View
+from ctxcli.text.search import Matches
+from ctxcli.text.terms import terms
+
+_LONG_REPLY = 120  # tokens; of a longer one, only the part that matches comes back
+_MATCHING_PASSAGES = 2
+_MISSES_BEFORE_STOPPING = 20
+VAGUE = 0.4  # specificity below which a question gives a search too little to go on
+
+
+def matches(view: View) -> Matches:
+    """Scores of what was said before the question."""
+    _, quotes = view.history.searchable()
+    before = len(quotes)
+    while view.question and before and quotes[before - 1][0] >= view.question.position:
+        before -= 1
+    return view.history.search(view.query, before)
+
+
+def recall_note(view: View, room: int) -> list[Edit]:
+    if room <= 0 or matches(view).specificity < VAGUE:
+        return []
+    composer = Composer(view, room, Note.RECALL)
+    recall(view, composer.selection)
+    return composer.edits("earlier messages that bear on the question")
+
+
+def recall(view: View, selection: Selection, leave: int = 0) -> None:
+    """Add quotations to the selection, best first, until only `leave` tokens are left."""
+    workspace = view.workspace
+    _, quotes = view.history.searchable()
+    scores = matches(view).scores
+    sizes = workspace.meter.texts([quotes[number][1].text for number in scores])
+    ranked = sorted(zip(scores, sizes, strict=True), key=lambda pair: -scores[pair[0]] / (pair[1] + 4) ** SIZE_PENALTY)
+    asked = frozenset(terms(view.query))
+    longest_question = max(_LONG_REPLY, selection.room // 6)
+    misses = 0
+    for number, tokens in ranked:
+        position, quote = quotes[number]
+        if selection.holds(quote.text):
+            continue
+        if tokens > (longest_question if quote.role == "user" else _LONG_REPLY):
+            quote = _matching_part(view, quote, asked)
+            tokens = workspace.count(text_of(quote))
+        if not quote.text:
+            continue
+        if tokens + 2 > selection.room - leave or not selection.take((position, number), quote, tokens + 2):
+            misses += 1
+            if misses == _MISSES_BEFORE_STOPPING:
+                break
+
+
+def _matching_part(view: View, quote: Quote, asked: frozenset[str]) -> Quote:
+    pieces = view.workspace.once(passages, quote.text)
+    shared = [len(words & asked) for _, words in pieces]
+    best = sorted(range(len(pieces)), key=lambda index: -shared[index])[:_MATCHING_PASSAGES]
+    text = " … ".join(pieces[index][0] for index in sorted(best) if shared[index] and shared[index] == shared[best[0]])
+    return replace(quote, text=text and view.workspace.shorten(f"… {text} …", _LONG_REPLY))

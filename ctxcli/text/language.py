@@ -1,0 +1,45 @@
+"""Which language a text is in, and where its sentences end."""
+
+import re
+from typing import Literal
+
+Language = Literal["en", "zh"]
+
+HAN = "\u3400-\u9fff"
+_HAN = re.compile(f"[{HAN}]")
+_LATIN_WORD = re.compile("[A-Za-z]+")
+_ABBREVIATIONS = "".join(rf"(?<!\b{word}\.)" for word in ("Mr", "Ms", "Mrs", "Dr", "St", "No", "vs", "Apt", "[A-Za-z]"))
+_SENTENCE_END = re.compile(rf"(?<=[.!?]){_ABBREVIATIONS} +|(?<=[。！？])(?![。！？”」）])|(?<=[!?])(?=[{HAN}])|\n")
+_SAMPLE = 400  # characters that decide a text's language
+
+
+def has_chinese(text: str) -> bool:
+    return not text.isascii() and _HAN.search(text) is not None
+
+
+def chinese_lead(text: str) -> int:
+    """Chinese characters less English words: positive where the text is mainly Chinese."""
+    return len(_HAN.findall(text, 0, _SAMPLE)) - len(_LATIN_WORD.findall(text, 0, _SAMPLE))
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for piece in _SENTENCE_END.split(text) if (sentence := piece.strip())]
+
+
+def mentions(text: str, value: str) -> bool:
+    """Whether the value stands in the text on its own, and not as part of a longer number or word."""
+    start = text.find(value)
+    while start >= 0:
+        end = start + len(value)
+        joined_before = _joins(text[start - 1 : start], value[0]) or (
+            value[0].isdigit() and text[start - 1 : start] in (".", ",") and text[start - 2 : start - 1].isdigit()
+        )
+        if not joined_before and not _joins(value[-1], text[end : end + 1]):
+            return True
+        start = text.find(value, end)
+    return False
+
+
+def _joins(left: str, right: str) -> bool:
+    pair = left + right
+    return len(pair) == 2 and pair.isascii() and pair.replace("_", "a").isalnum()

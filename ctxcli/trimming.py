@@ -1,0 +1,101 @@
+"""Trims one conversation and writes the request, for the command line and for Python callers alike."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from ctxcli import formats
+from ctxcli.pipeline.budget import budget_for
+from ctxcli.pipeline.options import TrimOptions
+from ctxcli.pipeline.outcome import Change, Outcome, cannot_fit
+from ctxcli.pipeline.trimmer import Trimmer
+from ctxcli.pricing import Catalog, Model
+from ctxcli.stages.workspace import Workspace
+from ctxcli.tokens import meter_for
+from ctxcli.tokens.meter import Meter
+from ctxcli.transcript import Transcript
+
+if TYPE_CHECKING:
+    from ctxcli.remembering import Remembering
+
+_NEARLY_FULL = 0.9  # of the window
+_MOST_OF_THE_BUDGET = 0.5
+
+
+@dataclass(frozen=True)
+class Printing:
+    shape: Literal["array", "record", "request"] | None = None
+    keep_metadata: bool = False
+    clamp_output: bool = False
+
+
+@dataclass(frozen=True)
+class Trimmed:
+    request: Any  # a list of messages or a record, ready to be sent or printed
+    model: Model
+    budget: int
+    tokens_before: int
+    tokens: int
+    changes: tuple[Change, ...]
+    warnings: tuple[str, ...]
+
+
+def trim_transcript(
+    transcript: Transcript,
+    catalog: Catalog,
+    model_name: str | None,
+    options: TrimOptions,
+    printing: Printing,
+    remembering: "Remembering | None" = None,
+) -> Trimmed:
+    """Raises `CtxError` with status 1 if what must stay is too large."""
+    model = catalog.model_for(transcript, model_name)
+    meter = meter_for(model, transcript.envelope)
+    workspace = Workspace(meter)
+    budget = target = budget_for(transcript, model, meter, options)
+    if remembering:
+        options = remembering.exchange(transcript, workspace, options)
+    while True:
+        outcome = Trimmer(transcript, model, workspace, options, target).trim(transcript.steps)
+        if not outcome.fits:
+            raise cannot_fit(outcome, target, transcript.place())
+        request = formats.write(transcript, outcome.steps, printing.shape, printing.keep_metadata)
+        tokens = _recount(transcript, outcome, meter)
+        if tokens <= budget:
+            break
+        target = outcome.tokens - (tokens - budget)
+    warnings = outcome.journal.warnings + _cautions(transcript, outcome, meter, budget)
+    if model.warning and options.max_tokens is not None:
+        warnings.append(model.warning)
+    if model.window:
+        free = max(0, model.window - tokens)
+        asked = transcript.envelope.max_output
+        if printing.clamp_output and asked and asked > free > 0:
+            request = formats.write(transcript, outcome.steps, printing.shape, printing.keep_metadata, free)
+            warnings.append(f"lowered the output limit from {asked:,} to {free:,} tokens, which is all that fits")
+        elif tokens > _NEARLY_FULL * model.window or (asked or 0) > free:
+            hint = "; --clamp-output lowers the record's limit to that" if asked and asked > free > 0 else ""
+            share = f"{tokens / model.window:.0%} of the {model.window:,}-token window"
+            warnings.append(f"the request takes {share}, so {free:,} tokens of output still fit{hint}")
+    before = meter.request(transcript.steps)
+    return Trimmed(request, model, budget, before, tokens, tuple(outcome.journal.changes), tuple(warnings))
+
+
+def _recount(transcript: Transcript, outcome: Outcome, meter: Meter) -> int:
+    """Count what was written. Formats with a top-level system field may have moved a message into it."""
+    if transcript.envelope.api == "chat" or not any(step.head.is_system for step in outcome.steps[1:]):
+        return outcome.tokens
+    written = formats.write(transcript, outcome.steps, "request")
+    return meter.request(formats.read_value(written).steps)
+
+
+def _cautions(transcript: Transcript, outcome: Outcome, meter: Meter, budget: int) -> list[str]:
+    cautions = []
+    prompt = sum(map(sum, meter.steps([step for step in transcript.steps if step.head.is_system])))
+    if prompt > _MOST_OF_THE_BUDGET * budget:
+        cautions.append(f"the system prompt takes {prompt:,} of the {budget:,} tokens in the budget")
+    last = outcome.steps[-1] if outcome.steps else None
+    if last and last.unanswered:
+        cautions.append("the request ends on a tool call that has no result yet")
+    elif last and last.messages[-1].role == "assistant":
+        cautions.append("the request ends on an assistant message; add the next user message before sending it")
+    return cautions
