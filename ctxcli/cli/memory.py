@@ -59,7 +59,7 @@ def show(place: MemoryPlace = None, user: UserId = None, as_json: AsJson = False
 @memory.command("forget")
 @command
 def forget(place: MemoryPlace = None, user: UserId = None) -> None:
-    """Erase a user's facts and summaries, and the model replies cached for them on this machine.
+    """Erase a user from the store and from the local cache.
 
     \b
     Examples:
