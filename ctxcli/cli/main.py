@@ -9,7 +9,9 @@ import typer
 
 from ctxcli.cli.check import check
 from ctxcli.cli.command import ClosedPipe
+from ctxcli.cli.count import count
 from ctxcli.cli.memory import memory
+from ctxcli.cli.models import models
 from ctxcli.cli.output import tell
 from ctxcli.cli.strategies import strategies
 from ctxcli.cli.trim import trim
@@ -23,8 +25,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command("count")(count)
 app.command("trim")(trim)
 app.command("strategies")(strategies)
+app.command("models")(models)
 
 
 def _show_version(asked: bool) -> None:

@@ -7,7 +7,7 @@ CHECKED = "2026-12-25"
 
 _MINUTE, _HOUR = 60, 3600
 _CLAUDE = re.compile(r"claude-(?:[a-z]{1,10}-)?(\d)(?:-(\d)(?!\d))?")
-_NUMBERED = re.compile(r"(?:gpt|gemini|chatgpt)-(\d)(?:\.(\d))?")
+_NUMBERED = re.compile(r"(?:gpt|gemini|chatgpt)-(\d)(?:[.-](\d)(?![\da-z]))?")
 _MAKERS = {
     "openai": re.compile(r"gpt-|chatgpt-|codex-|o\d(?:$|-)"),
     "anthropic": re.compile("claude"),

@@ -45,13 +45,13 @@ def _candidates(name: str) -> Iterator[tuple[types.Provider, str]]:
         prefix, rest = rest.split("/", 1)
         if seller := find_provider_by_id(providers, prefix):
             yield seller, rest
+    if rest.startswith("ft:"):
+        yield from ((seller, rest) for seller in _sellers("openai"))
     bare = bare_name(name)
     for reference in dict.fromkeys((rest, bare, name)):
         for seller in providers:
             if seller.model_match and seller.model_match.is_match(reference):
                 yield seller, reference
-    if rest.startswith("ft:"):
-        yield from ((seller, rest) for seller in _sellers("openai"))
     yield from ((seller, reference) for reference in (name, bare) for seller in _sellers("openai", _ROUTER))
 
 
@@ -68,7 +68,7 @@ def chat_listings() -> list[Listing]:
 
 
 def close_names(name: str, others: list[str]) -> list[str]:
-    known = {model.id for seller in _sellers(*_MAKERS) for model in seller.models}
+    known = {model.id for seller in _sellers(*_MAKERS) for model in seller.models if ":" not in model.id}
     return get_close_matches(bare_name(name), sorted({*known, *others}), n=3)
 
 

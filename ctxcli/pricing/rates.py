@@ -39,12 +39,10 @@ class Period(NamedTuple):
     since: float = 0  # seconds since the epoch
     hours: tuple[int, int] | None = None  # from and until, in seconds after midnight UTC
 
-    def covers(self, at: float | None) -> bool:
-        """With no time to go by, today's standard rates apply, so that a result does not depend on the hour."""
-        if self.hours is None:
-            return not self.since or (time.time() if at is None else at) >= self.since
-        start, end = self.hours
-        return at is not None and at >= self.since and (at - start) % _DAY < (end - start) % _DAY
+    def covers(self, at: float) -> bool:
+        if at < self.since and self.since:
+            return False
+        return self.hours is None or (at - self.hours[0]) % _DAY < (self.hours[1] - self.hours[0]) % _DAY
 
     def tier(self, input_tokens: int) -> Rates:
         for rates in reversed(self.tiers):
@@ -54,8 +52,11 @@ class Period(NamedTuple):
 
 
 def period_at(periods: tuple[Period, ...], at: float | None) -> Period:
-    """Later periods take precedence."""
-    for period in reversed(periods):
-        if period.covers(at):
-            return period
-    return periods[0]
+    """Later periods take precedence. With no time to go by, the dearest of today's, so the hour does not matter."""
+    if len(periods) == 1:
+        return periods[0]
+    if at is not None:
+        return next((period for period in reversed(periods) if period.covers(at)), periods[0])
+    now = time.time()
+    since = max((period.since for period in periods if period.since <= now), default=periods[0].since)
+    return max((period for period in periods if period.since == since), key=lambda period: period.tiers[0].input)

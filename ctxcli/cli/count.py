@@ -1,0 +1,67 @@
+"""`ctx count`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from ctxcli.cli.command import command, flag
+from ctxcli.cli.flags import AsCsv, AsJson, InputFlags, ModelFlags, Paths
+from ctxcli.config import Config
+from ctxcli.errors import CtxError, Status, unknown_name
+
+_CACHE_MODES = ("auto", "on", "off")
+
+
+@dataclass(frozen=True)
+class BillingFlags:
+    cache: Annotated[
+        str, flag("--cache", "Simulate the prompt cache. auto does what the provider does.", metavar="auto|on|off")
+    ] = "auto"
+    recount: Annotated[bool, flag("--recount", "Count afresh, ignoring usage recorded in the log.")] = False
+
+    @property
+    def cache_mode(self) -> str:
+        mode = {"true": "on", "false": "off"}.get(self.cache.lower(), self.cache.lower())
+        if mode not in _CACHE_MODES:
+            raise unknown_name("--cache mode", self.cache, _CACHE_MODES)
+        return mode
+
+
+@command
+def count(
+    paths: Paths = None,
+    models: Annotated[
+        list[str] | None, flag("--model", "Default: the log's own. Repeat it to compare models.", "-m", metavar="NAME")
+    ] = None,
+    *,
+    billing: BillingFlags,
+    total: Annotated[bool, flag("--total", "Print one line of sums. It is JSON in a pipe.")] = False,
+    fail_over: Annotated[
+        int | None, flag("--fail-over", "Exit 1 if any request is above N tokens.", metavar="N", min=0)
+    ] = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+    limits: ModelFlags,
+    reading: InputFlags,
+    config: Config,
+) -> None:
+    """Show the tokens and cost of each turn, and when the window runs out.
+
+    \b
+    Examples:
+      ctx count chat.jsonl
+      ctx count chat.jsonl -m gpt-4o-mini -m claude-haiku-4-5
+      ctx count logs/ --total
+      ctx count chat.jsonl --json | jq .context_tokens
+      ctx count prompt.json --fail-over 8000
+    """
+    if as_json and as_csv:
+        raise CtxError("--json and --csv cannot be used together")
+    source = reading.source(paths, join=True)
+    from ctxcli.cli.count_job import CountJob, run_count
+
+    names = tuple(dict.fromkeys(models or [])) or (None,)
+    job = CountJob(limits.catalog(config), names, billing.cache_mode, billing.recount, fail_over)
+    if not run_count(job, source, "json" if as_json else "csv" if as_csv else "table", total):
+        raise typer.Exit(Status.REFUSED)

@@ -1,0 +1,62 @@
+"""Numbers and money, as every report writes them."""
+
+from math import floor, log10
+
+UNKNOWN = "unknown"
+
+
+def number(value: float) -> str:
+    return f"{round(value):,}"
+
+
+def signed(value: float) -> str:
+    return f"{round(value):+,}"
+
+
+def short(value: float) -> str:
+    """Three significant digits, for an axis or a narrow column: 950, 12.5k, 1.05M."""
+    rounded = float(f"{value:.3g}")
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(rounded) >= size:
+            return f"{rounded / size:g}{suffix}"
+    return f"{rounded:g}"
+
+
+def decimals(amount: float) -> int:
+    """How many places show this many dollars to three significant digits, and at least to the cent."""
+    return 2 if amount <= 0 else min(8, max(2, 2 - floor(log10(float(f"{amount:.3g}")))))
+
+
+def money(amount: float | None, places: int | None = None) -> str:
+    """Give a column's cells the same `places`, so that their points line up."""
+    if amount is None:
+        return UNKNOWN
+    return f"{'-' if amount < 0 else ''}${abs(amount):,.{decimals(abs(amount)) if places is None else places}f}"
+
+
+def price(amount: float | None) -> str:
+    """Money with no zeros past the cents, for a rate or an axis: $2.50, $0.075."""
+    if amount is None:
+        return "-"
+    whole, _, fraction = money(amount, decimals(amount) + 1).partition(".")
+    return f"{whole}.{fraction.rstrip('0'):0<2}"
+
+
+def percent(part: float, whole: float) -> str:
+    """Never 0% for something, nor 100% for anything but all."""
+    if not whole:
+        return "-"
+    share = 100 * part / whole
+    if 0 < share < 0.1:
+        return "<0.1%"
+    if 0 < share < 9.95:
+        return f"{share:.1f}%"
+    return f"{min(share, 99) if share < 100 else share:.0f}%"
+
+
+def seconds(duration: float) -> str:
+    return f"{duration:.1f}s" if duration < 100 else f"{duration:,.0f}s"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
