@@ -1,5 +1,6 @@
 """Runs a job on every conversation of the input, in order, in as many processes as pay."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,6 @@ from typing import Any, TypeVar
 
 from ctxcli.errors import CtxError, Warn
 from ctxcli.formats.registry import format_named
-from ctxcli.reading.joining import joined
 from ctxcli.reading.parsing import Remarks, read_unit
 from ctxcli.reading.source import Source, check_encoding, files_of
 from ctxcli.reading.units import Cutter, Unit
@@ -51,7 +51,7 @@ def each(
     files = files_of(source.paths)
     total = None if any(file.size is None for file in files) else sum(file.size or 0 for file in files)
     cutter, tally = Cutter(source, files), _Tally(source)
-    units = joined(iter(cutter), source.format) if source.join else iter(cutter)
+    units = _joined(iter(cutter), source.format) if source.join else iter(cutter)
     batches = _batches(units, cutter, _BATCH_BYTES / effort)
     for done, outcomes in _mapped(partial(_run, job, source), batches, source, total, _PARALLEL_BYTES / effort):
         for outcome in outcomes:
@@ -60,6 +60,17 @@ def each(
         if progress:
             progress(done, total)
     tally.close(cutter.passed_over, warn)
+
+
+def _joined(units: Iterator[Unit | CtxError], format: str | None) -> Iterator[Unit | CtxError]:
+    """Few logs have responses, so the others do not wait for the joiner to load."""
+    for unit in units:
+        if isinstance(unit, Unit) and unit.may_hold_response:
+            from ctxcli.reading.joining import joined
+
+            yield from joined(chain([unit], units), format)
+        else:
+            yield unit
 
 
 def _batches(units: Iterable[Unit | CtxError], cutter: Cutter, size: float) -> Iterator[_Batch]:
@@ -116,9 +127,19 @@ def _run_one(job: Callable[[Transcript], Any], source: Source, unit: Unit | CtxE
     if isinstance(unit, CtxError):
         if not source.skip_bad:
             raise unit
-        outcome.remarks.warnings.append(f"{unit.place}: {unit.cause}; skipped from there on")
+        outcome.remarks.warnings.append(f"{unit.place}: {unit.cause}; the rest of the file is skipped")
         return
-    transcript = read_unit(unit, source, outcome.remarks)
+    collecting = gc.isenabled()
+    gc.disable()  # reading makes no cycles, and looking for them would double the time on a long conversation
+    try:
+        transcript = read_unit(unit, source, outcome.remarks)
+    except MemoryError:
+        raise CtxError(
+            "there is not enough memory to read this conversation", f"{unit.path}:{unit.pieces[0].line}"
+        ) from None
+    finally:
+        if collecting:
+            gc.enable()
     if transcript is None:
         return
     if source.id is not None and transcript.id != source.id:

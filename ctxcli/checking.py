@@ -152,12 +152,13 @@ def _window(transcript: Transcript, model: Model, meter: Meter, tokens: int) -> 
         size += f" ({calibration.hidden_tokens:,} of them not in the log)"
     output = transcript.envelope.max_output or 0
     if billed > model.max_input:
+        other = "name the real model with --model" if model.assumed else "choose a larger model"
         problem = f"the request takes {size}, and {model.name} takes at most {model.max_input:,}"
         yield Finding(
             "warning" if truncates_itself(transcript) else "error",
             "over-window",
             problem,
-            "Shorten it with ctx trim, or choose a larger model.",
+            f"Shorten it with ctx trim, or {other}.",
         )
     elif billed + output > model.window and model.provider != "google":  # Gemini's output has a limit of its own
         problem = f"{size} and an output limit of {output:,} pass the window of {model.window:,}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ctxcli.formats.content import SYNTHETIC, Content, Unanswered, fresh, patched, synthetic_id
-from ctxcli.formats.entries import GROUP_KEYS, Entries
+from ctxcli.formats.entries import GROUP_KEYS, LOG_KEYS, Entries
 from ctxcli.formats.fields import (
     Malformed,
     arguments_text,
@@ -20,6 +20,7 @@ from ctxcli.transcript import Call, Json, Message, Reasoning
 
 _LEGACY_CALL = f"{SYNTHETIC}function_call"
 _PLAIN_ROLES = ("user", "assistant", "system")
+_COMMON_KEYS = LOG_KEYS | {"role", "content", "name", "tool_calls", "tool_call_id"}
 _REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details", "reasoning_signature", "thinking_blocks")
 _MESSAGE_KEYS = frozenset(
     {"role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio"}
@@ -31,15 +32,39 @@ def read(entries: Entries, body: Json) -> list[Message]:
     messages = []
     waiting = Unanswered()
     for raw in entries:
-        role, content = raw.get("role"), raw.get("content")
-        if len(raw) == 2 and type(content) is str and role in _PLAIN_ROLES:  # most messages, so worth a short cut
-            messages.append(Message(role, (content,), line=entries.line, raw=raw))
-            continue
-        message = read_message(raw, entries, waiting)
+        message = _read_common(raw, entries) or read_message(raw, entries, waiting)
         if message.calls and message.calls[0].id.startswith(SYNTHETIC):
             waiting = Unanswered(message.calls)
         messages.append(message)
     return messages
+
+
+def _read_common(raw: Json, entries: Entries) -> Message | None:
+    """A short cut for plain text, results and well-formed calls, which is nearly all of a large log."""
+    role, content, name = raw.get("role"), raw.get("content"), raw.get("name")
+    if not _COMMON_KEYS.issuperset(raw) or not (name is None or type(name) is str):
+        return None
+    call_id, calls = None, []
+    if role == "tool":
+        if not (type(call_id := raw.get("tool_call_id")) is str and call_id):
+            return None
+    elif role == "assistant" and (listed := raw.get("tool_calls")) is not None:
+        if type(listed) is not list:
+            return None
+        try:
+            for call in listed:
+                id, function = call["id"], call["function"]
+                if not (id and type(id) is type(function["name"]) is type(function["arguments"]) is str):
+                    return None
+                calls.append(Call(id, function["name"], function["arguments"]))
+        except (KeyError, TypeError):
+            return None
+    elif role not in _PLAIN_ROLES:
+        return None
+    if content is not None and type(content) is not str:
+        return None
+    texts = () if content is None else (content,)
+    return Message(role, texts, tuple(calls), call_id, name, (), (), (), entries.log_fields(raw), entries.line, raw)
 
 
 def read_message(raw: Json, entries: Entries, waiting: Unanswered | None = None) -> Message:

@@ -19,6 +19,7 @@ LOG_KEYS = frozenset(
 LOG_TYPES = ("summary", "retrieved")
 _LATENCY_UNITS = {"latency": 1.0, "latency_sec": 1.0, "latency_s": 1.0, "latency_ms": 0.001}
 _READ_KEYS = LOG_KEYS | {*_LATENCY_UNITS, "created_at"}
+_RARER_KEYS = _READ_KEYS - {"id", "timestamp", "created_at", "tokens", *GROUP_KEYS}
 _PRIORITIES = {"low": -1.0, "normal": 0.0, "medium": 0.0, "high": 1.0, "critical": 2.0, "urgent": 2.0}
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 _NO_FIELDS = LogFields()
@@ -71,10 +72,13 @@ class Entries:
     def log_fields(self, raw: Json) -> LogFields:
         if _READ_KEYS.isdisjoint(raw):
             return _NO_FIELDS
+        id, timestamp = identifier(raw, "id"), self.timestamp(raw, "timestamp" if "timestamp" in raw else "created_at")
+        if _RARER_KEYS.isdisjoint(raw):
+            return LogFields(id, timestamp)
         kind = (optional(raw, "type", str) or "").strip().lower()
         return LogFields(
-            id=identifier(raw, "id"),
-            timestamp=self.timestamp(raw, "timestamp" if "timestamp" in raw else "created_at"),
+            id=id,
+            timestamp=timestamp,
             model=optional(raw, "model", str) or None,
             usage=usage_in(raw, "usage"),
             latency=latency_in(raw),

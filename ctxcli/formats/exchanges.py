@@ -21,6 +21,14 @@ def _response(record: Json) -> Json:
     return response["body"] if isinstance(response.get("body"), dict) else response
 
 
+def format_shown(record: Json, key: str | None) -> str | None:
+    """A response tells chat from Anthropic where a history of plain text cannot."""
+    if key != "messages" or not is_exchange(record):
+        return None
+    response = _response(record)
+    return "openai-chat" if "choices" in response else "anthropic" if "stop_reason" in response else None
+
+
 def settings_of(record: Json) -> Json:
     """Request fields that LiteLLM's callers log apart from the messages."""
     return child(record, "kwargs")

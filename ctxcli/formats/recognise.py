@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from ctxcli.formats.entries import LOG_KEYS
+from ctxcli.markers import note_of
 
 Kind = Literal["record", "message", "event"]
 
@@ -144,4 +145,6 @@ def _shown_by_body(values: Sequence[Any], body: Mapping[str, Any]) -> str:
     messages = [value for value in values if isinstance(value, dict)]
     opens_with_system = messages and str(messages[0].get("role")).lower() in ("system", "developer")
     plain = all(LOG_KEYS.isdisjoint(message) and "name" not in message for message in messages)
-    return "anthropic" if plain and not opens_with_system else "openai-chat"
+    # In an Anthropic request, ctx would have put its note in the top-level system prompt.
+    has_note = any(m.get("role") == "system" and note_of(str(m.get("content"))) for m in messages)
+    return "anthropic" if plain and not opens_with_system and not has_note else "openai-chat"

@@ -62,7 +62,7 @@ def _read(
     body = body_of(record)
     key = entries_key(body)
     entries.values = _entries_in(value, body, key, entries)
-    name = format or format_of(entries.values, body, key)
+    name = format or exchanges.format_shown(record, key) or format_of(entries.values, body, key)
     reader, api = FORMATS[name], wire_of(name).api
     id, model = identifier(record, *_ID_KEYS), optional(body, "model", str)
     shape: Literal["array", "record", "request"] = "record" if key else "array"

@@ -33,8 +33,13 @@ def _seconds(moment: datetime) -> float:
 
 
 def _from_text(text: str) -> datetime:
-    with suppress(ValueError):
+    try:
         return datetime.fromisoformat(text)
+    except ValueError:
+        return _from_other_spelling(text)
+
+
+def _from_other_spelling(text: str) -> datetime:
     iso = _CLOCK.sub(_on_24_hours, _with_iso_date(text.upper()), count=1)
     with suppress(ValueError):
         return datetime.fromisoformat(iso.replace("UTC", "").replace("GMT", "").replace(", ", " ").strip())

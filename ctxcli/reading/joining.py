@@ -12,7 +12,9 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from ctxcli.errors import CtxError
+from ctxcli.formats.entries import GROUP_KEYS
 from ctxcli.formats.exchanges import is_exchange
+from ctxcli.formats.fields import identifier
 from ctxcli.formats.records import Origin, read_record
 from ctxcli.jsonio import dumps, loads
 from ctxcli.reading.shelf import scratch_database
@@ -63,7 +65,7 @@ def joined(units: Iterator[Unit | CtxError], format: str | None) -> Iterator[Uni
 
 
 def _as_record(unit: Unit | CtxError, format: str | None) -> _Record | None:
-    if isinstance(unit, CtxError) or unit.kind != "record" or b'"response"' not in unit.pieces[0].data:
+    if isinstance(unit, CtxError) or not unit.may_hold_response:
         return None
     try:
         value = loads(unit.pieces[0].data)
@@ -73,11 +75,11 @@ def _as_record(unit: Unit | CtxError, format: str | None) -> _Record | None:
     except (ValueError, CtxError):
         return None  # reading it in earnest will report this, in its turn
     reply = messages.pop() if messages[-1].role == "assistant" and messages[-1].log.billed else None
-    request, prefixes = b"", []
+    request, prefixes = _digest(dumps(identifier(value, *GROUP_KEYS))), []
     for message in messages:
         before, request = request, _extended(request, message)
         if message.role == "assistant":
-            prefixes.append(before.ljust(_DIGEST) + request)
+            prefixes.append(before + request)
     history = b"".join(reversed(prefixes))
     if reply is None:
         return _Record(len(messages), history, request, None, None, None)
@@ -89,7 +91,11 @@ def _as_record(unit: Unit | CtxError, format: str | None) -> _Record | None:
 def _extended(digest: bytes, message: Message) -> bytes:
     """Leaves out what clients change between requests: cache marks, parts or plain text, spacing, reasoning."""
     said = [message.role, "".join(message.texts).strip(), [(call.id, call.name) for call in message.calls]]
-    return blake2b(digest + dumps(said), digest_size=_DIGEST).digest()
+    return _digest(digest + dumps(said))
+
+
+def _digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=_DIGEST).digest()
 
 
 def _store(database: "Connection", id: int, unit: Unit | CtxError, record: _Record | None) -> None:

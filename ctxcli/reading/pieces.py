@@ -10,7 +10,7 @@ from ctxcli.formats.recognise import kind_of_value
 from ctxcli.jsonio import MAX_DEPTH, TOO_DEEP, loads
 from ctxcli.reading.source import CHUNK
 
-MAX_RECORD = 256 << 20
+MAX_RECORD = 128 << 20
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _FILLER = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+", re.DOTALL)

@@ -118,6 +118,8 @@ def opened(file: File, encoding: str | None) -> Iterator[Opened]:
         raise CtxError(f"it is not {encoding} text", file.name, ENCODING_HINT) from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise CtxError(f"the gzip data is damaged or cut off: {error}", file.name) from error
+    except MemoryError:
+        raise CtxError("there is not enough memory to read it", file.name) from None
     except OSError as error:
         raise CtxError(f"cannot read it: {error.strerror}", file.name) from error
 

@@ -26,8 +26,12 @@ class Unit:
     path: str
     kind: Kind  # a record is one piece; messages and events are a piece each
     pieces: list[Piece]
-    alone: bool = False  # the user named the file, and this is all it holds
+    alone: bool = False  # this is the whole input, so it cannot be skipped
     bills: Mapping[int, LogFields] | None = None  # of the per-request records that this one extends
+
+    @property
+    def may_hold_response(self) -> bool:
+        return self.kind == "record" and b'"response"' in self.pieces[0].data
 
     @property
     def size(self) -> int:
@@ -52,7 +56,7 @@ class Cutter:
                 with opened(file, self._source.encoding) as reading:
                     kind, pieces = _sampled(cut(reading.stream, file.name), file, self._source.format)
                     is_log = True
-                    for unit in _units(kind, pieces, file):
+                    for unit in _units(kind, pieces, file.name, len(self._files) == 1 and not file.in_folder):
                         self.done = before + reading.counted.count
                         yield unit
             except CtxError as error:
@@ -84,19 +88,18 @@ def _sampled(pieces: Iterator[Piece], file: File, format: str | None) -> tuple[K
 def _lenient(piece: Piece) -> Any:
     """The value or None. Whoever parses it in earnest reports what is wrong."""
     try:
-        return loads(piece.data.decode(errors="replace"))
+        return loads(piece.data if piece.data.isascii() else piece.data.decode(errors="replace"))
     except ValueError:
         return None
 
 
-def _units(kind: Kind, pieces: Iterator[Piece], file: File) -> Iterator[Unit]:
-    name, named = file.name, not file.in_folder
+def _units(kind: Kind, pieces: Iterator[Piece], name: str, only_file: bool) -> Iterator[Unit]:
     if kind == "event":
-        yield Unit(name, name, kind, list(pieces), named)
+        yield Unit(name, name, kind, list(pieces), only_file)
     elif kind == "message":
         for key, group in grouped(_keyed(pieces)):
             array, _, id = key.partition(" ")
-            yield Unit(id or (name if int(array) < 2 else f"{name}#{array}"), name, kind, group, named)
+            yield Unit(id or (name if int(array) < 2 else f"{name}#{array}"), name, kind, group, only_file)
     else:
         first = next(pieces)
         try:
@@ -106,7 +109,7 @@ def _units(kind: Kind, pieces: Iterator[Piece], file: File) -> Iterator[Unit]:
             raise
         for number, piece in enumerate(chain([first], second, pieces), 1):
             id = name if not second else f"{name}#{number}" if piece.array else f"{name}:{piece.line}"
-            yield Unit(id, name, kind, [piece], named and not second)
+            yield Unit(id, name, kind, [piece], only_file and not second)
 
 
 def _keyed(pieces: Iterator[Piece]) -> Iterator[tuple[str, Piece]]:

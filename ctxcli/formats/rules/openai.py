@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 def chat(transcript: Transcript, model: Model) -> Iterator[Finding]:
     yield from _function_names(transcript)
     for message in transcript.messages:
-        yield from _chat_message(message, message.raw)
+        yield from _chat_message(message, message.raw or {})
         if message.is_system and model.family.name.startswith(("o1-mini", "o1-preview")):
             problem = f"{model.name} takes no {message.role} message"
             yield Finding("error", "system-role", problem, "Put its text in the first user message.", message)
@@ -58,11 +58,15 @@ def _deepseek(transcript: Transcript, model: Model) -> Iterator[Finding]:
     off = body.get("thinking") == {"type": "disabled"} or body.get("reasoning_effort") == "none"
     if off or not transcript.envelope.tools or model.family.name == "deepseek-chat" or "/" in model.name:
         return
-    for message in transcript.messages:
-        if message.role == "assistant" and "reasoning_content" not in message.raw:
+    this_turn = True  # the documents demand it of every turn, but requests that lack it in earlier ones get through
+    for message in reversed(transcript.messages):
+        this_turn = this_turn and message.role != "user"
+        if message.role == "assistant" and "reasoning_content" not in (message.raw or {}):
             problem = "the reply lacks its 'reasoning_content', which DeepSeek needs in thinking mode with tools"
             fix = 'Send it back as received, even if it is "", or turn thinking off.'
-            yield Finding("error" if message.calls else "warning", "reasoning-missing", problem, fix, message)
+            yield Finding(
+                "error" if this_turn and message.calls else "warning", "reasoning-missing", problem, fix, message
+            )
 
 
 def truncates_itself(transcript: Transcript) -> bool:
