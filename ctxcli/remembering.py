@@ -30,11 +30,13 @@ class Remembering:
             history.append(item)
         view = View(tuple(history.items), 0, options.settings, workspace, history)
         passed, mark = _marks(view)
-        summaries = self.store.load(self.user).summaries
+        stored = self.store.load(self.user)
+        summaries, held = stored.summaries, "\n".join(fact.value for fact in stored.facts)
         own = next((summary for summary in summaries if summary.mark.partition("+")[0] in passed), None)
+        facts, text = to_remember(view)
         # A log that has come no further than what is stored, such as this trim's own output, adds nothing.
-        if own is None or own.mark != mark:
-            facts, text = to_remember(view)
+        # One with a new value only ends in the same words.
+        if own is None or own.mark != mark or any(v not in held for fact in facts for v in fact.value.split(", ")):
             key = own.conversation if own else _digest(mark, *sorted(summary.conversation for summary in summaries))
             last_time = next((t for item in reversed(view.items) if (t := item.head.log.timestamp) is not None), None)
             self.store.save(self.user, Memory(facts, (StoredSummary(key, text, last_time, mark),)))

@@ -1,6 +1,7 @@
 """Finds what a message offers a note: the user's facts and rules, clauses worth quoting, and values from tools."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote, Statement
@@ -18,11 +19,19 @@ _RULE = 60.0  # a rule is a whole sentence, so it needs more weight to rank with
 # What a value is worth when the user says it, and when only the assistant does.
 _WEIGHTS = {
     **dict.fromkeys(("phone", "email", "address", "url", "path", "error", "person"), (ESSENTIAL, 2.5)),
-    "anchor": (ESSENTIAL, ESSENTIAL), "id": (ESSENTIAL, 5.0), "code": (3.0, 1.5), "name": (3.0, 1.2),
-    "date": (3.0, 1.5), "time": (3.0, 1.5), "amount": (3.0, 1.0), "quantity": (1.5, 0.3), "term": (1.0, 0.2),
+    "anchor": (ESSENTIAL, ESSENTIAL),
+    "id": (ESSENTIAL, 5.0),
+    "code": (3.0, 1.5),
+    "name": (3.0, 1.2),
+    "date": (3.0, 1.5),
+    "time": (3.0, 1.5),
+    "amount": (3.0, 1.0),
+    "quantity": (1.5, 0.3),
+    "term": (0.8, 0.15),
 }
 _CHANGEABLE = CONTACT_KINDS | {"date", "time", "amount", "id"}
 _FENCED = re.compile(r"```[^\n`]{0,40}\n?([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?")
+_SUB_ITEM = re.compile(r":? {0,4}\n {2,12}[-*•] ")  # stays with its list item, or its figures would lose their owner
 _CURRENT = re.compile(r" \(current\)|（现为此）")
 _LONGEST_SENTENCE = 600  # characters; anything longer is data, and gives only its values
 _FEW_VALUES = 3  # one among many more is probably an option that was listed, not a thing that was agreed
@@ -34,14 +43,15 @@ def digest_quote(quote: Quote, anchors: tuple[str, ...]) -> Digest:
     text = _CURRENT.sub("", without_speaker(quote.text)[1] if quote.day else quote.text)
     data = _FENCED.findall(text)
     found = []
-    for sentence in sentences(_FENCED.sub("\n", text)):
+    for sentence in sentences(_SUB_ITEM.sub(", ", _FENCED.sub("\n", text).replace("**", ""))):
         if len(sentence) > _LONGEST_SENTENCE:
             data.append(sentence)
         for start in range(0, len(sentence), _LONGEST_SENTENCE):
             piece = sentence[start : start + _LONGEST_SENTENCE]
             values = find_values(piece, anchors)
             found.append((piece, values if piece == sentence else [v for v in values if v.kind in ANCHOR_KINDS]))
-    candidates = [candidate for sentence, values in found for candidate in _sentence(quote, sentence, values)]
+    kinds = Counter(value.kind for _, values in found for value in values)
+    candidates = [candidate for sentence, values in found for candidate in _sentence(quote, sentence, values, kinds)]
     if quote.role == "assistant" or _FENCED.search(text):
         candidates += digest_output("code", "\n".join(data), anchors).candidates
     if quote.role != "user":
@@ -50,7 +60,7 @@ def digest_quote(quote: Quote, anchors: tuple[str, ...]) -> Digest:
     return Digest(tuple(candidates), tuple(s for piece, values in found for s in _statements(piece, values, corrects)))
 
 
-def _sentence(quote: Quote, sentence: str, values: list[Value]) -> Iterator[Candidate]:
+def _sentence(quote: Quote, sentence: str, values: list[Value], kinds: Counter[str]) -> Iterator[Candidate]:
     is_user = quote.role != "assistant"
     if quote.role == "user":
         for value in values:
@@ -60,21 +70,23 @@ def _sentence(quote: Quote, sentence: str, values: list[Value]) -> Iterator[Cand
             held = tuple((value.text, _WEIGHTS[value.kind][0] / 10) for value in values)
             yield Candidate(Fact("rule", sentence, "rule"), ((sentence, _RULE), *held))
             return
-    kinds = [value.kind for value in values]
-    weights = {
-        value: _WEIGHTS[value.kind][not is_user] / (1 if is_user else _crowding(kinds.count(value.kind)))
-        for value in values
-    }
+    weights = {value: _weight(value, is_user) / (1 if is_user else _crowding(kinds[value.kind])) for value in values}
     whole = sentence.lstrip("-*•#> ").rstrip(".。:： ")
     for clause, inside in clauses(sentence, values):
-        if clause != whole:
+        if clause != whole and (clause != inside[0].text or inside[0].kind != "term"):
             yield Candidate(Quote(quote.role, clause, quote.day), tuple((v.text, weights[v]) for v in inside))
     if (worth := _worth(whole, quote.role)) or values:
         yield Candidate(Quote(quote.role, whole, quote.day), tuple((v.text, w) for v, w in weights.items()), worth)
 
 
+def _weight(value: Value, is_user: bool) -> float:
+    """The longer a Chinese name, the likelier that it names one particular place or thing."""
+    length = min(len(value.text), 10) / 4 if value.kind == "name" and not value.text.isascii() else 1
+    return _WEIGHTS[value.kind][not is_user] * length
+
+
 def _crowding(values_of_its_kind: int) -> float:
-    return max(1.0, values_of_its_kind / (_FEW_VALUES - 1))
+    return max(1.0, values_of_its_kind / _FEW_VALUES)
 
 
 def _worth(sentence: str, role: str) -> float:
@@ -126,7 +138,9 @@ def _statements(sentence: str, values: list[Value], corrects: bool) -> Iterator[
 def digest_output(tool: str, text: str, anchors: tuple[str, ...]) -> Digest:
     values = output_values(text)
     scale = min(1.0, _FEW_OUTPUT_VALUES / max(1, len(values))) ** 0.5
-    candidates = [_from_tool(tool, value, scale) for value in values]
+    has_rows = any(value.record for value in values)
+    # An identifier of the output as a whole is likelier to be used than one in a row of it.
+    candidates = [_from_tool(tool, v, 1.5 if has_rows and v.identifies and not v.record else scale) for v in values]
     for pattern in anchors:
         for found in re.finditer(pattern, text):
             if value := " ".join(found[found.lastgroup or 0].split()):
@@ -140,21 +154,27 @@ def _from_tool(tool: str, value: OutputValue, scale: float = 1.0) -> Candidate:
     fact = Fact(value.label, value.text, value.kind, tool, record=value.record)
     if value.kind == "number":  # the same number under another key is another fact
         return Candidate(fact, worth=value.weight * scale)
+    if value.kind == "id":  # a long one costs more, but is no less needed
+        scale *= max(1.0, min(len(value.text), 20) / 10)
     return Candidate(fact, ((value.text, value.weight * scale),))
 
 
 def digest_call(call: Call, anchors: tuple[str, ...]) -> tuple[str, Digest]:
     """The call as a note names it, such as `get_order(XG20240987)`, and the values in its arguments."""
-    subject = next((value.text for value in output_values(call.arguments) if value.identifies), "")
+    values = output_values(call.arguments)
+    naming = [value for value in values if value.identifies][:1] or [v for v in values if v.kind != "number"][:2]
+    subject = ", ".join(value.text for value in naming if len(value.text) < 100 and not set(value.text) & set("()"))
     name = re.sub(r"[^\w.-]", "_", call.name)[:80] or "call"
-    tool = f"{name}({subject if len(subject) <= 200 and not set(subject) & set('()') else ''})"
+    tool = f"{name}({subject})"
     return tool, Digest((_made(tool), *digest_output(tool, call.arguments, anchors).candidates))
 
 
 def _made(tool: str) -> Candidate:
     """That a call was made is worth knowing, so that the agent does not make it again."""
-    subject = tool[:-1].partition("(")[2]
-    return Candidate(Fact("", "", "call", tool), ((subject, 3.0),) if subject else (), _CALL_WORTH)
+    subjects = [subject for subject in tool[:-1].partition("(")[2].split(", ") if subject]
+    return Candidate(
+        Fact("", "", "call", tool), tuple((subject, 2.0) for subject in subjects), _CALL_WORTH * bool(subjects)
+    )
 
 
 def digest_entry(entry: Entry, anchors: tuple[str, ...]) -> Digest:

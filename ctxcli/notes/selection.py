@@ -24,7 +24,7 @@ class Offer:
 def text_of(entry: Entry) -> str:
     """The entry as its tokens are estimated."""
     if isinstance(entry, Quote):
-        return f"; {entry.text}"
+        return f" … {entry.text}"
     return f"; {entry.label}: {entry.value}" if entry.value else ""
 
 

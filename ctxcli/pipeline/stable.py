@@ -13,13 +13,14 @@ from ctxcli.pipeline.enforce import Rules
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.outcome import Journal, Outcome
 from ctxcli.pipeline.run import Run
-from ctxcli.stages.items import Item, Kind, tokens_of
+from ctxcli.stages.items import Item, Kind
 from ctxcli.stages.recall import recall_note
 from ctxcli.stages.view import View
 from ctxcli.stages.workspace import Workspace
 from ctxcli.tokens.meter import Meter
 
 _LOW_MARK = 0.5  # of the room that the system prompt leaves
+_LOW_MARK_FOR_AGENTS = 0.33  # old output is mostly stale, and at a half the cache misses eat nearly all the saving
 _RECALL_SHARE = 0.25
 
 
@@ -90,6 +91,12 @@ class StableRun(Run):
     def _with_task(self, view: View) -> View:
         return self._hold_task(view, self._limit - self._prompt.size)
 
+    def _low_mark(self, view: View, high: int) -> int:
+        """However much must stay, the history gets some of the rest."""
+        share = _LOW_MARK_FOR_AGENTS if self.history.is_agent_run else _LOW_MARK
+        prompt, must_stay = self._prompt.size, view.target - view.room
+        return int(max(prompt + share * (high - prompt), must_stay + share / 2 * (high - must_stay)))
+
     def _cut_if_due(self, journal: Journal) -> None:
         if self._checked == len(self.history.items):
             return
@@ -102,12 +109,9 @@ class StableRun(Run):
         if over:
             self._has_cut = True
             high = self._limit - self._recall_room
-            fixed = self._prompt.size
-            # A large newest step is soon masked or dropped, and is no reason to empty the history for good.
-            least = high - replace(view, target=high).room
-            newest = tokens_of(view.newest)
-            low = max(fixed + int(_LOW_MARK * (high - fixed)), least + int(_LOW_MARK * (high - least)) - newest // 2)
-            view = cut(replace(view, target=low), self._options.stages, self._options.writer, journal)
+            view = cut(
+                replace(view, target=self._low_mark(view, high)), self._options.stages, self._options.writer, journal
+            )
         elif due := [stage for stage in self._options.limits if stage.due(view)]:
             view = cut(view, due, self._options.writer, journal)
         else:

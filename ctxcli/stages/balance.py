@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
 from ctxcli.stages.composer import ESSENTIAL_DENSITY, Composer
-from ctxcli.stages.edits import Edit
+from ctxcli.stages.edits import Edit, Shorten
+from ctxcli.stages.mask import MARKER_TOKENS, masked
 from ctxcli.stages.note_room import recent_sizes, worth_writing
 from ctxcli.stages.recall import VAGUE, matches, recall
 from ctxcli.stages.stage import Writer, option
@@ -26,11 +27,23 @@ class Balance(Writer):
     recent_share: float = option(0.3, "share of the room to which long recent messages are shortened", most=1)
     note_tokens: int | None = option(None, "the most that the note may take")
 
+    def edits(self, view: View) -> list[Edit]:
+        return [*self._masks(view)] if view.excess > 0 else []
+
     def reserve(self, view: View) -> int:
         whole, least = recent_sizes(view)
         share = int(self.recent_share * view.room)
-        for_recent = min(whole, max(share, least if least <= _MOST_FOR_RECENT * view.room else 0))
+        takes_most = whole > _MOST_FOR_RECENT * view.room
+        whole -= sum(edit.item.sizes[edit.index] - MARKER_TOKENS for edit in self._masks(view))
+        for_recent = min(whole, share if takes_most else max(share, least))
         return max(0, min(view.room - for_recent, worth_writing(view), self._most(view)))
+
+    def _masks(self, view: View) -> list[Shorten]:
+        """Where recent tool results could keep only a stub, their values are better kept in the note."""
+        if recent_sizes(view)[1] <= self.recent_share * view.room:
+            return []
+        places = ((item, index) for unit in view.recent for item in unit for index in item.outputs)
+        return [edit for item, index in places if (edit := masked(view, item, index, 0, "its values are in the note"))]
 
     def write(self, view: View) -> list[Edit]:
         room = min(-view.excess, self._most(view))
@@ -44,7 +57,11 @@ class Balance(Writer):
         return [*report, *composer.edits(reason, prose)]
 
     def _most(self, view: View) -> int:
-        return max(_ALWAYS_ALLOWED, view.room // 4) if self.note_tokens is None else self.note_tokens
+        if self.note_tokens is not None:
+            return self.note_tokens
+        if view.settings.stable:  # with no recall in it, a larger note would only crowd out whole messages
+            return max(_MODEL_SUMMARY, view.room // 2)
+        return max(_ALWAYS_ALLOWED, view.room // 4)
 
 
 def _recall_share(view: View) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 
 from ctxcli.markers import Note
 from ctxcli.notes.changes import Changes, find_changes
@@ -16,8 +17,7 @@ from ctxcli.stages.items import Item, Kind
 from ctxcli.stages.view import View
 from ctxcli.stages.workspace import Workspace
 
-_OLDEST = 0.7  # what age leaves of something a person said
-_OLDEST_FROM_A_TOOL = 0.5
+_OLDEST = 0.7  # what age leaves of a value's weight
 _REPEATED = 0.25  # added to a value's weight for each further mention, up to `_MOST_REPEATS`
 _MOST_REPEATS = 4
 _OPENING_FACTS = 8  # what the user says first tends to hold for the whole conversation
@@ -103,12 +103,11 @@ class Composer:
         weights: dict[str, float] = {}
         mentions: dict[str, int] = {}
         for rank, item in enumerate(self._removed, 1):
-            age = 1 - rank / len(self._removed)
-            said, printed = 1 - age * (1 - _OLDEST), 1 - age * (1 - _OLDEST_FROM_A_TOOL)
+            freshness = _OLDEST + (1 - _OLDEST) * rank / len(self._removed)
             own, values = workspace.once(_priced, item, anchors, workspace)
             offers += own
-            for value, weight, from_tool in values:
-                weight *= printed if from_tool else said
+            for value, weight in values.items():
+                weight *= freshness
                 if value in weights:
                     mentions[value] = mentions.get(value, 0) + 1
                     if weight <= weights[value]:
@@ -179,18 +178,10 @@ def digests_of(item: Item, anchors: tuple[str, ...]) -> Iterator[Digest]:
             yield from (digest_output(tool, r.text, anchors) for r in item.step.results if r.call_id == call.id)
 
 
-def _priced(
-    item: Item, anchors: tuple[str, ...], workspace: Workspace
-) -> tuple[list[Offer], list[tuple[str, float, bool]]]:
-    """The item's candidates with their tokens, and each value's weight with whether a tool printed it."""
+def _priced(item: Item, anchors: tuple[str, ...], workspace: Workspace) -> tuple[list[Offer], dict[str, float]]:
+    """The item's candidates with their tokens, and the weight of each value in it."""
     candidates = [c for digest in workspace.once(_digests, item, anchors) for c in digest.candidates]
     sizes = workspace.meter.texts([text_of(candidate.entry) for candidate in candidates])
     position = -100 if item.note is Note.SUMMARY else item.position
     offers = [Offer((position, n), c, size) for n, (c, size) in enumerate(zip(candidates, sizes, strict=True))]
-    values: dict[str, tuple[str, float, bool]] = {}
-    for candidate in candidates:
-        from_tool = isinstance(candidate.entry, Fact) and bool(candidate.entry.tool)
-        for value, weight in candidate.values:
-            if value not in values or weight > values[value][1]:
-                values[value] = (value, weight, from_tool)
-    return offers, list(values.values())
+    return offers, dict(sorted((pair for candidate in candidates for pair in candidate.values), key=itemgetter(1)))

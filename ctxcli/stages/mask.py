@@ -8,7 +8,7 @@ from ctxcli.stages.stage import Stage, option
 from ctxcli.stages.view import View
 from ctxcli.text.machine_output import output_values
 
-_SMALLEST_WORTH_MASKING = 24  # tokens; about the size of a marker
+MARKER_TOKENS = 24  # about the size of a masked result, framing included
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Mask(Stage):
             for index in item.outputs:
                 if edit := masked(view, item, index, self.values, "an old tool result"):
                     edits.append(edit)
-                    excess -= item.sizes[index] - _SMALLEST_WORTH_MASKING
+                    excess -= item.sizes[index] - MARKER_TOKENS
         return edits
 
 
 def masked(view: View, item: Item, index: int, values: int, reason: str) -> Shorten | None:
     message = item.step.messages[index]
-    if item.sizes[index] <= _SMALLEST_WORTH_MASKING or message.text.startswith(MASKED):
+    if item.sizes[index] <= MARKER_TOKENS or message.text.startswith(MASKED):
         return None
     if not view.can_shorten(item, index):
         return None

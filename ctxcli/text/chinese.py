@@ -5,7 +5,7 @@ from functools import lru_cache
 
 _PIECE = 500  # characters; the tagger slows down on long unbroken runs
 _PROPER = ("nr", "ns", "nt", "nz")
-_NOUN_LIKE = ("n", "j", "b", "k", "vn", "an", "eng", "i", "l", "g")
+_NOUN_LIKE = ("n", "j", "b", "k", "vn", "an", "eng", "g")
 _FUNCTION = ("r", "p", "c", "u", "y", "d", "e", "o", "x", "zg", "f", "q", "m")
 
 

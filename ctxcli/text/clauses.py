@@ -65,7 +65,7 @@ def _is_only_figures(clause: str, values: list[Value]) -> bool:
 
 def _breaks(sentence: str, values: Sequence[Value]) -> Iterator[tuple[int, int]]:
     for found in _BREAK.finditer(sentence):
-        is_label = found[0] == ": " and sentence.count(" ", max(0, found.start() - 30), found.start()) < 3
+        is_label = found[0] == ": " and any(value.start == found.end() for value in values)
         if not is_label and not any(value.start <= found.start() < value.end for value in values):
             yield found.span()
 

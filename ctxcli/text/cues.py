@@ -9,36 +9,43 @@ def _cue(pattern: str) -> re.Pattern[str]:
 
 _RULE = _cue(
     r"""(?: ^ | [,;:] \s | \b (?:please|and|but|so) \s )
-        (?: do \s not | don['’]t | never | always | only | avoid | no \s (?:calls|emails) | make \s sure | be \s sure
-          | remember \s (?:that|to) ) \s (?! worry | know | forget | think | mind | give \s up | mention | thought | had
-          | been | seen | heard | tried | great | good | here | happy | \w{2,20}ed\b | \w{2,20}ing\b )
-    | \b (?: must (?! \s (?:be|have|feel) \b | ['’]ve ) | (?<!that\s)(?<!it\s)(?<!you\s) must \s be \s (?:in|on|under|\w{2,20}ed)
-          | mustn['’]t | (?:has|needs) \s to \s (?:be|stay|arrive) | (?:can|will|should) \s only | should \s (?:not|never)
-          | budget | deadline | allerg(?:y|ic|ies) | intolerant | no \s (?:more|later|earlier|less) \s than
-          | (?:not|cannot|can['’]t|won['’]t) \s (?:exceed|go \s (?:over|above)|spend|pay|accept|eat) | at \s (?:most|the \s latest)
-          | from \s now \s on | under \s no \s circumstances | (?:hard|spending|upper) \s limit ) \b
-    | \b (?: under | below | less \s than | max(?:imum)? (?: \s of)? | up \s to | limit \s (?:is|of) | cap \s (?:is|of) )
+        (?: do \s not | don['’]t | never | always | only | avoid | make \s sure | be \s sure | remember \s (?:that|to) )
+        \s (?! worry | know | forget | think | mind | give \s up | mention | thought | had | been | seen | heard
+             | great | good | here | happy | \w{2,20}ed\b | (?!br|r)\w{2,20}ing\b )
+    | \b (?: must (?! \s (?:be|have|feel) \b | ['’]ve ) | must \s be \s (?:in|on|under|before|paid|sent|kept)
+          | (?<!that\s)(?<!you\s) must \s be \s \w{2,20}ed | mustn['’]t | (?:has|needs) \s to \s (?:be|stay|arrive)
+          | (?:can|will|should) \s only | should \s (?:not|never) | budget | deadline | allerg(?:y|ic|ies) | intolerant
+          | no \s (?:more|later|earlier|less) \s than | at \s (?:most|the \s latest) | from \s now \s on
+          | (?:not|cannot|can['’]t|won['’]t) \s (?:exceed|go \s (?:over|above)|spend|pay|accept|eat)
+          | under \s no \s circumstances | (?:hard|spending|upper) \s limit ) \b
+    | \b (?: under | below | less \s than | max(?:imum)? (?: \s of)? | up \s to | (?:limit|cap) \s (?:is|of) )
         \s (?: [$€£¥] \d | \d{1,3},\d{3} | \d{1,9} \s? (?:dollars|euros|pounds|yuan|usd|eur) )
-    | 必须 | 务必 | 一定要 | 千万 | 不得(?!不|了) | 不许 | 不准 | 禁止 | 严禁 | 不要(?!紧|了|客气) | 请勿 | 不能超 | 不超过 | 别超
-    | (?: ^ | [，,请] ) 别(?![的人墅处客]) | 只能 | 只要 | 只接受 | 不接受 | 不能(?:吃|用|有|接受|晚于|早于) | 预算 | 上限
-    | 最多 | 最晚 | 最迟 | 截止 | 过敏 | 忌口 | 记住 | 以后都"""
+    | 必须 | 务必 | 一定要 | 千万 | 不得(?!不|了) | 不许 | 不准 | 禁止 | 严禁 | 不要(?!紧|了|客气) | 请勿
+    | 不能超 | 不超过 | 别超 | (?: ^ | [，,请] ) 别(?![的人墅处客]) | 只能 | 只要 | 只接受 | 不接受
+    | 不能(?:吃|用|有|接受|晚于|早于) | 预算 | 上限 | 最多 | 最晚 | 最迟 | 截止 | 过敏 | 忌口 | 记住 | 以后都"""
 )
 _CHANGE = _cue(
-    r"""\b (?: chang(?:e|ed|ing) | updat(?:e|ed) | reschedul(?:e|ed) | postponed? | mov(?:e|ed|ing) | switch(?:ed)?
-             | push(?:ed)? | rais(?:e|ed) | lower(?:ed)? | instead | actually | correction | wrong | rather | scratch \s that
+    r"""\b (?: chang(?:e|ed|ing) | updated? | rescheduled? | postponed? | mov(?:e|ed|ing) | switch(?:ed)? | push(?:ed)?
+             | raised? | lower(?:ed)? | instead | actually | correction | wrong | rather | scratch \s that
              | make \s (?:it|that) | new \s (?:\w{1,20} \s)? (?:address|number|phone|e-?mail|date|time) ) \b
-    | 改 | 换成 | 换到 | 换了 | 更正 | 更新 | 变更 | 搬 | 推迟 | 提前到 | 延期 | 调整 | 错了 | 新(?:的|地址|号码|手机|电话|邮箱)"""
+    | 改 | 换成 | 换到 | 换了 | 更正 | 更新 | 变更 | 搬 | 推迟 | 提前到 | 延期 | 调整 | 错了
+    | 新(?:的|地址|号码|手机|电话|邮箱)"""
 )
 _BEFORE_AN_OLD_VALUE = _cue(
-    r"(?: \b (?: from | instead \s of | not | rather \s than | was ) | 从 | 把 | 不是 | 原来(?:是|的)? | 原定 | 之前的 ) \s? $"
+    r"""(?: \b (?: from | instead \s of | not | rather \s than | was )
+          | 从 | 把 | 不是 | 原来(?:是|的)? | 原定 | 之前的 ) \s? $"""
 )
 _REQUEST = _cue(
-    r"""[?？] | \b (?: please | can \s you | could \s you | i \s (?:want|need|would \s like) | i['’]d \s like | help \s me ) \b
+    r"""[?？] | \b (?: please | (?:can|could) \s you | i \s (?:want|need|would \s like) | i['’]d \s like ) \b
     | 请 | 帮 | 麻烦 | 我想 | 我要 | 需要 | 能不能 | 吗"""
 )
+_RECAP = _cue(
+    r"""\b (?: recap | summar(?:y|i[sz]e) | sum \s up | go \s over | so \s far ) \b
+    | 总结 | 汇总 | 回顾 | 复述 | 梳理 | [说讲过对]一遍"""
+)
 _DECISION = _cue(
-    r"""\b (?: decided? | let['’]s \s (?:go|do|use) | i['’]ll \s (?:take|go) | go \s (?:ahead|with) | i \s (?:choose|prefer|agree)
-             | we \s agreed | cancel ) \b
+    r"""\b (?: decided? | let['’]s \s (?:go|do|use) | i['’]ll \s (?:take|go) | go \s (?:ahead|with)
+             | i \s (?:choose|prefer|agree) | we \s agreed | cancel ) \b
     | 决定 | 就(?:选|要|去|用|按|这|定|住) | 我选 | 同意 | 确认 | 取消 | 打算"""
 )
 _FAILURE = _cue(
@@ -72,6 +79,10 @@ def introduces_old_value(before: str) -> bool:
 
 def is_request(text: str) -> bool:
     return bool(_REQUEST.search(text))
+
+
+def asks_for_recap(text: str) -> bool:
+    return bool(_RECAP.search(text))
 
 
 def is_decision(text: str) -> bool:

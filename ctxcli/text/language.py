@@ -9,7 +9,10 @@ HAN = "\u3400-\u9fff"
 _HAN = re.compile(f"[{HAN}]")
 _LATIN_WORD = re.compile("[A-Za-z]+")
 _ABBREVIATIONS = "".join(rf"(?<!\b{word}\.)" for word in ("Mr", "Ms", "Mrs", "Dr", "St", "No", "vs", "Apt", "[A-Za-z]"))
-_SENTENCE_END = re.compile(rf"(?<=[.!?]){_ABBREVIATIONS} +|(?<=[。！？])(?![。！？”」）])|(?<=[!?])(?=[{HAN}])|\n")
+_SENTENCE_END = re.compile(
+    rf"(?<=[.!?]){_ABBREVIATIONS}(?<!^\d\.) +|(?<=[。！？])(?![。！？”」）])|(?<=[!?])(?=[{HAN}])| ?… ?|\n",
+    re.MULTILINE,
+)
 _SAMPLE = 400  # characters that decide a text's language
 
 

@@ -13,9 +13,9 @@ from ctxcli.text.language import HAN, has_chinese
 from ctxcli.text.patterns import CHINESE_HOUSE, EMAIL, FILE_TYPES, ISO_DATE, URL
 
 _MOST_VALUES = 2000  # read from one output
-_IDENTIFYING = 2.0
+_IDENTIFYING = ("id", "error", "path", "symbol", "email", "url")
 _LONGEST_SHORT_LIST = 4  # in a longer one, a figure or a status says little without its whole row
-_WEIGHTS = {"id": 3.0, "error": 3.0, "path": 2.5, "symbol": 2.0, "email": 2.0, "url": 2.0, "date": 1.5, "code": 1.5}
+_WEIGHTS = {"id": 3.0, "error": 3.0, "path": 2.5, "symbol": 2.0, "email": 2.0, "url": 2.0, "date": 3.0, "code": 2.0}
 _WEIGHTS |= {"name": 1.0, "word": 0.5, "number": 0.3, "time": 0.2}
 _SHAPE = re.compile(
     rf"""(?P<url>{URL}) | (?P<email>{EMAIL}) | (?P<date>{ISO_DATE})
@@ -55,7 +55,7 @@ class OutputValue:
 
     @property
     def identifies(self) -> bool:
-        return self.weight >= _IDENTIFYING
+        return self.kind in _IDENTIFYING
 
 
 def is_observation(text: str, reply_before: str) -> bool:
@@ -95,7 +95,8 @@ def _in_json(document: object) -> Iterator[OutputValue]:
         if isinstance(node, dict):
             for name, child in reversed(node.items()):
                 own = next(records) if isinstance(child, dict) and kind_of(name[:200]) == "id" else record
-                waiting.append((name if _KEY.fullmatch(name) else key, child, own, in_table))
+                nested = bool(record) and isinstance(child, dict)  # its keys mean little without their parent
+                waiting.append((name if _KEY.fullmatch(name) else key, child, own, in_table or nested))
         elif isinstance(node, list):
             for child in reversed(node):
                 own = next(records) if isinstance(child, dict | list) else record
@@ -121,7 +122,7 @@ def _in_text(text: str) -> Iterator[OutputValue]:
         # In a dotted name such as `self.max_size`, each part is a name of its own.
         for part in (word,) if "." not in word or kind_of(word) not in (None, "word", "name") else word.split("."):
             kind = kind_of(part)
-            if kind and _WEIGHTS[kind] >= _WEIGHTS["date"] and kind != "code" and not _is_plain_word(part):
+            if kind in (*_IDENTIFYING, "date") and not _is_plain_word(part):
                 key = kind != "symbol" and _KEY_BEFORE.search(text[max(0, token.start() - 36) : token.start()])
                 yield OutputValue(key[1] if key else kind, part, kind)
 

@@ -8,12 +8,16 @@ from ctxcli.text.terms import COURTESY_WORDS, FUNCTION_WORDS
 
 _CAPITALISED = r"[A-Z][\w&]{0,30}(?:['’-][A-Za-z]{1,20})?"
 _RUN = re.compile(rf"\b{_CAPITALISED}(?: (?:(?:of|of the|de|la|vs|&) )?{_CAPITALISED}){{0,7}}", re.ASCII)
-_NEVER_A_NAME = FUNCTION_WORDS | COURTESY_WORDS | {"no", "not"}
+_NEVER_A_NAME = FUNCTION_WORDS | COURTESY_WORDS | {"no", "not", "id", "ids"}
+_NOT_IN_NAMES = frozenset("了是吗呢吧啊呀我你您")  # the tagger takes some unknown phrases for names
+_HEADING_END = re.compile(r"(?: \d{1,2})?(?: \([^()]{1,40}\))?:(?!\d)")  # as in "Total Price:", which is a label
 _BRANCH = re.compile(r"[(（][^()（）]{1,20}[)）]")  # as in a chain store's name
 
 
 def english_names(sentence: str) -> Iterator[tuple[int, int]]:
     for found in _RUN.finditer(sentence):
+        if _HEADING_END.match(sentence, found.end()):
+            continue
         words = found[0].split(" ")
         start = found.start()
         opens = not sentence[max(0, start - 3) : start].strip(" \"'*-•(") or sentence[start - 2 : start] == ": "
@@ -40,7 +44,7 @@ def chinese_names(sentence: str) -> Iterator[tuple[int, int, bool]]:
         start, stop = run[0].start, run[-1].end
         branch = _BRANCH.match(sentence, stop)
         stop = branch.end() if branch else stop
-        if stop - start > 2 and not sentence[start:stop].isascii():
+        if stop - start > 2 and not sentence[start:stop].isascii() and _NOT_IN_NAMES.isdisjoint(run[-1].text):
             yield start, stop, bool(branch) or any(word.is_proper for word in run)
         while index < len(words) and words[index].start < stop:
             index += 1

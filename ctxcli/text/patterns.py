@@ -4,7 +4,7 @@ import re
 
 from ctxcli.text.language import HAN
 
-MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+MONTHS = "january february march april may june july august september october november december".split()
 _MONTH = f"(?i:{'|'.join(MONTHS)}|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"
 _WEEKDAY = "(?i:(?:mon|tues|wednes|thurs|fri|satur|sun)day)"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)"
@@ -27,7 +27,7 @@ FILE_TYPES = (
     "|c|h|cpp|pdf|docx?|xlsx?|png|jpe?g|zip)"
 )
 
-# In order of precedence. All but the last two begin at the start of a word or number.
+# In order of precedence.
 _SHAPES = {
     "url": URL,
     "email": EMAIL,
@@ -35,24 +35,33 @@ _SHAPES = {
         | (?:[\w.-]{{1,80}}/){{0,20}}[\w-]{{2,80}}\.{FILE_TYPES}\b""",
     "address": rf"""\d{{1,6}}[A-Z]?\ (?:(?:[A-Z][\w'.]{{0,20}}|{_DAY})\ ){{1,4}}{_STREET}\b
         (?:\.?,?\ (?i:apt\.?|apartment|suite|unit|flat|floor|\#)\ ?\w{{1,6}})?
-        (?:,(?:\ [A-Z][a-z]{{1,20}}){{1,3}})?(?:,?\ [A-Z]{{2}}\b)?(?:,?\ \d{{5}}\b|,?\ [A-Z]{{1,2}}\d\w?\ \d[A-Z]{{2}}\b)?""",
-    "date": rf"""{ISO_DATE}(?![\d-]) | \d{{1,2}}/\d{{1,2}}/\d{{2,4}}\b | {_MONTH}\.?\ (?:the\ )?(?:{_DAY}|\d{{1,2}})\b(?!:){_YEAR}
-        | (?:{_DAY}(?:\ of)?|\d{{1,2}}(?!\ may))\ {_MONTH}\b{_YEAR} | {_DAY}\ of\ (?:this|next)\ month | [Tt]he\ {_DAY}(?!\ of)\b
+        (?:,(?:\ [A-Z][a-z]{{1,20}}){{1,3}})?(?:,?\ [A-Z]{{2}}\b)?
+        (?:,?\ \d{{5}}\b|,?\ [A-Z]{{1,2}}\d\w?\ \d[A-Z]{{2}}\b)?""",
+    "date": rf"""{ISO_DATE}(?![\d-]) | \d{{1,2}}/\d{{1,2}}/\d{{2,4}}\b
+        | {_MONTH}\.?\ (?:the\ )?(?:{_DAY}|\d{{1,2}})\b(?!:){_YEAR}
+        | (?:{_DAY}(?:\ of)?|\d{{1,2}}(?!\ may))\ {_MONTH}\b{_YEAR}
+        | {_DAY}\ of\ (?:this|next)\ month | [Tt]he\ {_DAY}(?!\ of)\b
         | (?i:(?:next|this|last)\ )?{_WEEKDAY}(?:\ (?:next|this)\ week)?\b | (?i:(?:day\ after\ )?tomorrow|today)\b
-        | (?:\d{{4}}\ ?年\ ?)?{_ZH_NUMBER}\ ?月\ ?{_ZH_NUMBER}\ ?[日号] | (?:[下本这上]个?)?(?:周|星期|礼拜)[一二三四五六日天] | 明天 | 后天""",
-    "time": rf"""(?i:(?:half\ past|quarter\ (?:to|past))\ )?{_HOUR}(?i:\ o['"]clock)?\ in\ the\ (?:morning|afternoon|evening)
-        | (?i:half\ past|quarter\ (?:to|past))\ {_HOUR} | {_HOUR}(?:{_HALF_DAY}|\ o['"]clock)
+        | (?:\d{{4}}\ ?年\ ?)?{_ZH_NUMBER}\ ?月\ ?{_ZH_NUMBER}\ ?[日号]
+        | (?:[下本这上]个?)?(?:周|星期|礼拜)[一二三四五六日天] | 明天 | 后天""",
+    "time": rf"""(?i:(?:half\ past|quarter\ (?:to|past))\ )?{_HOUR}(?i:\ o'clock)?
+            \ in\ the\ (?:morning|afternoon|evening)
+        | (?i:half\ past|quarter\ (?:to|past))\ {_HOUR} | {_HOUR}(?:{_HALF_DAY}|\ o'clock)
         | (?:上午|中午|下午|晚上|早上|凌晨)\ ?{_ZH_NUMBER}\ ?点(?:半|\d\d分?)? | \d{{1,2}}点(?:半|\d\d分?)?
         | {_CLOCK}(?:{_RANGE}{_CLOCK})?""",
     "amount": rf"""[$€£¥￥]\ ?{_NUMBER}[kKM]?\b | (?:USD|EUR|GBP|RMB|CNY)\ ?{_NUMBER}
-        | {_NUMBER}(?:{_RANGE}{_NUMBER})?\ ?(?:(?i:dollars?|bucks|euros?|pounds|yuan|usd|eur|gbp|rmb)\b|万?(?:元|块钱?|美元){_ZH_BOUND})""",
+        | {_NUMBER}(?:{_RANGE}{_NUMBER})?\ ?
+            (?:(?i:dollars?|bucks|euros?|pounds|yuan|usd|eur|gbp|rmb)\b|万?(?:元|块钱?|美元){_ZH_BOUND})""",
     "phone": r"""(?:\+\d{1,3}[ -]?(?:\(?\d{1,4}\)?[ .-]?){1,3}\d{3,4}[ .-]?\d{3,4} | \(\d{2,4}\)\ ?\d{3,4}[ .-]?\d{4}
-        | (?:1-)?\d{3,5}[ .-]\d{3,4}[ .-]\d{3,4} | 0\d{2,4}[- ]?\d{6,8} | 1[3-9]\d{9} | 555-\d{4})(?![\w-])""",
-    "error": r"(?:HTTP|[Ee]rror(?:\ code)?|[Ss]tatus)\ \d{3,5}\b | [A-Z]\w{2,40}(?:Error|Exception)\b | [A-Z]{1,30}(?:_[A-Z\d]{1,30}){1,6}\b",
-    "id": r"""(?!\d{1,4}-?[a-z]{1,12}\b)(?=[\w-]{0,63}\d)(?=[\w-]{0,63}[A-Za-z])[A-Za-z\d][\w-]{2,62}[A-Za-z\d](?![\w-])
+        | (?:1-)?\d{3,5}[ .-]\d{3,4}[ .-]\d{3,4} | 0\d{2,4}[- ]?\d{6,8} | 1[3-9]\d{9} | 555-\d{4})(?![\w-]|\ \d)""",
+    "error": r"""(?:HTTP|[Ee]rror(?:\ code)?|[Ss]tatus)\ \d{3,5}\b | [A-Z]\w{2,40}(?:Error|Exception)\b
+        | (?:ERR|ERROR|E)(?:_[A-Z\d]{1,30}){1,6}\b""",
+    "id": r"""(?!\d{1,4}-?[a-z]{1,12}\b|\d{1,4}-\d{1,4}(?![\w-]))
+            (?=[\w-]{0,63}\d)(?=[\w-]{0,63}[A-Za-z])[A-Za-z\d][\w-]{2,62}[A-Za-z\d](?![\w-])
         | \#\d{3,20}\b | \d{2,12}(?:-\d{2,12}){2,6}\b | \d{4}(?:\ \d{4}){2,5}\b | \d{5,40}\b(?![.,]\d|\ ?[元块])""",
-    "code": r"[a-z][a-z\d]{0,40}(?:_[a-z\d]{1,40}){1,8}\b",
-    "quantity": rf"""{_NUMBER}(?:{_ZH_UNIT}?{_RANGE}{_NUMBER})?\ ?{_ZH_UNIT}{_ZH_BOUND} | {_NUMBER}(?:[ -]?[A-Za-z]{{1,14}}\b)?""",
+    "code": r"[A-Za-z][A-Za-z\d]{0,40}(?:_[A-Za-z\d]{1,40}){1,8}\b",
+    "quantity": rf"""{_NUMBER}(?:{_ZH_UNIT}?{_RANGE}{_NUMBER})?\ ?{_ZH_UNIT}{_ZH_BOUND}
+        | {_NUMBER}(?!\.\ )(?:[ -]?[A-Za-z]{{1,14}}\b)?""",
 }
 VALUE = re.compile(
     r"(?<![\w/])(?:" + "|".join(f"(?P<{kind}>{shape})" for kind, shape in _SHAPES.items()) + ")", re.ASCII | re.VERBOSE

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 
+from ctxcli.text.cues import asks_for_recap
 from ctxcli.text.patterns import MONTHS
 from ctxcli.text.terms import terms
 
@@ -21,7 +22,8 @@ _MOST_HITS = 120
 
 _MONTH_NAMES = "|".join(month if month != "may" else "(?-i:May)(?! I\\b)" for month in MONTHS)
 _ASKED_DATE = re.compile(
-    rf"(?:\b(\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b({_MONTH_NAMES})\b(?: (\d\d?)(?!\d))?|(?<!\d)(\d\d?)月(?:(\d\d?)[日号])?",
+    rf"(?:\b(\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b({_MONTH_NAMES})\b(?: (\d\d?)(?!\d))?"
+    r"|(?<!\d)(\d\d?)月(?:(\d\d?)[日号])?",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -76,6 +78,8 @@ class Index:
         if not own:
             return Matches()
         specificity = min(1.0, 2 * (len(found.intersection(topics)) + len(named)) / max(len(words), 3))
+        if asks_for_recap(query):
+            specificity /= 2
         if not neighbours:
             return Matches(own, specificity)
         scores: dict[int, float] = defaultdict(float)

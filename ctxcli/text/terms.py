@@ -14,16 +14,17 @@ FUNCTION_WORDS = frozenset(
     our ours out over own re s same shall she should so some something such t than that the their theirs them then there
     these they this those through to too up us ve very was we were what when where which while who whom whose why will
     with would you your yours
-    的 了 着 过 是 在 有 和 与 及 或 也 都 就 还 又 再 很 太 吗 呢 吧 啊 呀 哦 嗯 啦 嘛 哈 我 你 您 他 她 它 我们 你们 他们
-    这 那 这个 那个 这些 那些 这里 那里 这样 什么 怎么 怎么样 哪 哪个 哪些 哪里 多少 一下 一个 个 把 被 给 对 从 到 去 来
-    说 想 要 能 会 可以 请 请问 帮 那么 然后 但是 因为 所以 就是 还是 一遍""".split()  # noqa: SIM905
+    的 了 着 过 是 在 有 和 与 及 或 也 都 就 还 又 再 很 太 吗 呢 吧 啊 呀 哦 嗯 啦 嘛 哈 我 你 您 他 她 它
+    我们 你们 他们 这 那 这个 那个 这些 那些 这里 那里 这样 什么 怎么 怎么样 哪 哪个 哪些 哪里 多少 一下 一个 个
+    把 被 给 对 从 到 去 来 说 想 要 能 会 可以 请 请问 帮 那么 然后 但是 因为 所以 就是 还是""".split()
 )
 COURTESY_WORDS = frozenset(
     """ah alright awesome bye cheers cool excellent fine good goodbye great hello hey hi hmm nice oh ok okay perfect
     please really sorry sounds sure thank thanks welcome well wonderful wow yeah yep yes
-    你好 您好 谢谢 多谢 感谢 好 好的 好吧 行 收到 客气 不客气 再见 麻烦 辛苦 抱歉 对不起 没问题 没关系 太好了 明白 知道""".split()  # noqa: SIM905
+    你好 您好 谢谢 多谢 感谢 好 好的 好吧 行 收到 客气 不客气 再见 麻烦 辛苦 抱歉 对不起 没问题 没关系 太好了
+    明白 知道""".split()
 )
-_NEGATIONS = frozenset("no not don didn doesn isn wasn aren won haven 不 没 没有".split())  # noqa: SIM905
+_NEGATIONS = frozenset("no not don didn doesn isn wasn aren won haven 不 没 没有".split())
 _STOP_WORDS = FUNCTION_WORDS | COURTESY_WORDS | _NEGATIONS
 _RUN = re.compile(rf"[{HAN}]+|[^\W_{HAN}]{{1,60}}")
 # A stemmer cannot bring these back to the form that a question uses.
@@ -34,7 +35,7 @@ _IRREGULAR = dict(
     flew:fly forgot:forget found:find gave:give given:give gone:go grew:grow heard:hear held:hold kept:keep knew:know
     left:leave lost:lose made:make met:meet paid:pay ran:run said:say saw:see seen:see sent:send sold:sell spent:spend
     spoke:speak taken:take taught:teach thought:think told:tell took:take went:go won:win wore:wear written:write
-    wrote:write""".split()  # noqa: SIM905
+    wrote:write""".split()
 )
 
 
