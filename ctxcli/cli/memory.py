@@ -44,7 +44,7 @@ def show(place: MemoryPlace = None, user: UserId = None, as_json: AsJson = False
     from ctxcli.llm import ReplyCache
 
     place, user = _required(place, user)
-    entries = _existing_store(place).entries(user)
+    entries = [entry for entry in _existing_store(place).entries(user) if entry.text]
     facts = [{"key": e.key, "label": e.label, "value": e.text, **_dates(e)} for e in entries if e.kind == "fact"]
     summaries = [{"conversation": e.key, "text": e.text, **_dates(e)} for e in entries if e.kind == "summary"]
     cached = [reply.text for reply in ReplyCache(user).replies() if reply.text]

@@ -1,7 +1,7 @@
 """One user's stored record, and the rules for adding to it. Every kind of store keeps the same document."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from hashlib import sha256
 from typing import Literal
 
@@ -44,7 +44,8 @@ class Record:
         offers: list[tuple[Kind, str, str, str, str, float | None]] = []
         offers += [("fact", fact.key, fact.label, fact.value, conversation, fact.at) for fact in memory.facts]
         offers += [("summary", s.conversation, s.mark, s.text, s.conversation, s.at) for s in memory.summaries]
-        whole = _digest(offers)
+        # Less the conversation's name, which a log may be given anew once its summary has expired.
+        whole = _digest([[astuple(fact) for fact in memory.facts], [(s.text, s.at, s.mark) for s in memory.summaries]])
         if whole in self.seen or not offers:
             return self
         seen = dict.fromkeys(self.seen)

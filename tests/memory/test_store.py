@@ -60,6 +60,13 @@ def test_an_old_log_without_timestamps_does_not_undo_a_newer_one(place):
     assert values(on_day(place, 2)) == ["York"]
 
 
+def test_an_old_log_is_known_again_under_another_name(place):
+    on_day(place, 0).save("ann", said("Leeds"))
+    on_day(place, 1).save("ann", said("York", "c2"))
+    on_day(place, 5).save("ann", said("Leeds", "renamed"))
+    assert values(on_day(place, 5)) == ["York"]
+
+
 @pytest.mark.parametrize("conversations", [("c1", "c1", "c1"), ("c1", "c2", "c3")])
 def test_a_user_can_go_back_to_an_earlier_value(place, conversations):
     store = open_store(place)
