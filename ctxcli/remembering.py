@@ -29,36 +29,51 @@ class Remembering:
         for item in workspace.items(in_time_order(transcript.steps)):
             history.append(item)
         view = View(tuple(history.items), 0, options.settings, workspace, history)
-        passed, mark = _marks(view)
-        stored = self.store.load(self.user)
-        summaries, held = stored.summaries, "\n".join(fact.value for fact in stored.facts)
-        own = next((summary for summary in summaries if summary.mark.partition("+")[0] in passed), None)
+        trail, stored = _Trail(view), self.store.load(self.user)
         facts, text = to_remember(view)
+        held = "\n".join(fact.value for fact in stored.facts)
+        has_news = any(value not in held for fact in facts for value in fact.value.split(", "))
+        own = next((summary for summary in stored.summaries if trail.passes(summary.mark, has_news)), None)
+        key = own.conversation if own else _digest(trail.mark, *sorted(s.conversation for s in stored.summaries))
         # A log that has come no further than what is stored, such as this trim's own output, adds nothing.
-        # One with a new value only ends in the same words.
-        if own is None or own.mark != mark or any(v not in held for fact in facts for v in fact.value.split(", ")):
-            key = own.conversation if own else _digest(mark, *sorted(summary.conversation for summary in summaries))
+        if own is None or has_news or not trail.ends_at(own.mark):
             last_time = next((t for item in reversed(view.items) if (t := item.head.log.timestamp) is not None), None)
-            self.store.save(self.user, Memory(facts, (StoredSummary(key, text, last_time, mark),)))
-        known = self.store.load(self.user)
-        others = tuple(summary for summary in known.summaries if summary.mark.partition("+")[0] not in passed)
-        return replace(options, memory=Memory(known.facts, others), memory_tokens=self.tokens)
+            self.store.save(self.user, Memory(facts, (StoredSummary(key, text, last_time, trail.mark),)))
+            stored = self.store.load(self.user)
+        others = tuple(summary for summary in stored.summaries if summary.conversation != key)
+        return replace(options, memory=Memory(stored.facts, others), memory_tokens=self.tokens)
 
 
-def _marks(view: View) -> tuple[set[str], str]:
-    """A digest of each point where the user spoke, and a mark of where the log ends.
+class _Trail:
+    """Logs seldom name their conversation, so one is known by the points at which its user spoke.
 
-    Logs seldom name their conversation, and a trim removes its start, so a conversation is known by a point in it.
+    A mark holds a digest of all that the user has said, and one of the last point alone, which outlives a trim.
     """
-    points, before, since = [], "", 0
-    for item in view.dialogue:
-        since += 1
-        if item.kind is Kind.USER:
-            points.append(_digest(before, item.head.text))
-            since = 0
-        before = item.head.text[:_CONTEXT]
-    points = points or [_digest(before)]
-    return set(points), f"{points[-1]}+{since}"
+
+    def __init__(self, view: View) -> None:
+        self._from_the_start: set[str] = set()
+        self._points: set[str] = set()
+        self._was_trimmed = any(item.note for item in view.items)
+        whole, point, before, since = "", "", "", 0
+        for item in view.dialogue:
+            since += 1
+            if item.kind is Kind.USER or not point:
+                point, since = _digest(before, item.head.text), 0
+                whole = _digest(whole, point)
+                self._from_the_start.add(whole)
+                self._points.add(point)
+            before = item.head.text[:_CONTEXT]
+        self.mark = f"{whole} {point} {since}"
+
+    def ends_at(self, mark: str) -> bool:
+        return mark.split()[1:] == self.mark.split()[1:]
+
+    def passes(self, mark: str, has_news: bool) -> bool:
+        """Whether the mark was left by this conversation. Many end in the same words, so a point proves less."""
+        whole, point, *_ = [*mark.split(), "", ""]
+        if whole in self._from_the_start:
+            return True
+        return point in self._points if self._was_trimmed else self.ends_at(mark) and not has_news
 
 
 def _digest(*texts: str) -> str:

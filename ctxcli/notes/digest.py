@@ -27,7 +27,7 @@ _WEIGHTS = {
     "time": (3.0, 1.5),
     "amount": (3.0, 1.0),
     "quantity": (1.5, 0.3),
-    "term": (0.8, 0.15),
+    "term": (0.6, 0.0),
 }
 _CHANGEABLE = CONTACT_KINDS | {"date", "time", "amount", "id"}
 _FENCED = re.compile(r"```[^\n`]{0,40}\n?([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?")
@@ -54,10 +54,12 @@ def digest_quote(quote: Quote, anchors: tuple[str, ...]) -> Digest:
     candidates = [candidate for sentence, values in found for candidate in _sentence(quote, sentence, values, kinds)]
     if quote.role == "assistant" or _FENCED.search(text):
         candidates += digest_output("code", "\n".join(data), anchors).candidates
+    names = tuple(value.text for _, values in found for value in values if value.kind == "name")
     if quote.role != "user":
-        return Digest(tuple(candidates))
+        return Digest(tuple(candidates), (), names, has_details=bool(kinds.keys() & CONTACT_KINDS))
     corrects = cues.announces_change(text)
-    return Digest(tuple(candidates), tuple(s for piece, values in found for s in _statements(piece, values, corrects)))
+    statements = tuple(s for piece, values in found for s in _statements(piece, values, corrects))
+    return Digest(tuple(candidates), statements, names)
 
 
 def _sentence(quote: Quote, sentence: str, values: list[Value], kinds: Counter[str]) -> Iterator[Candidate]:
@@ -73,7 +75,7 @@ def _sentence(quote: Quote, sentence: str, values: list[Value], kinds: Counter[s
     weights = {value: _weight(value, is_user) / (1 if is_user else _crowding(kinds[value.kind])) for value in values}
     whole = sentence.lstrip("-*•#> ").rstrip(".。:： ")
     for clause, inside in clauses(sentence, values):
-        if clause != whole and (clause != inside[0].text or inside[0].kind != "term"):
+        if clause != whole and any(value.kind != "term" for value in inside):
             yield Candidate(Quote(quote.role, clause, quote.day), tuple((v.text, weights[v]) for v in inside))
     if (worth := _worth(whole, quote.role)) or values:
         yield Candidate(Quote(quote.role, whole, quote.day), tuple((v.text, w) for v, w in weights.items()), worth)

@@ -55,3 +55,5 @@ class Digest:
 
     candidates: tuple[Candidate, ...] = ()
     statements: tuple[Statement, ...] = ()
+    names: tuple[str, ...] = ()
+    has_details: bool = False  # it gives a phone number or an address, which is useless without whose it is

@@ -74,4 +74,4 @@ def _recall_share(view: View) -> float:
     removed = view.removed.values()
     printed = sum([item.sizes[index] for item in removed for index in item.outputs])
     spoken = 1 - printed / sum([item.tokens for item in removed])
-    return specificity * spoken**2
+    return specificity * spoken**4

@@ -23,6 +23,8 @@ _MOST_REPEATS = 4
 _OPENING_FACTS = 8  # what the user says first tends to hold for the whole conversation
 _OPENING = 4.0
 _CHANGED = 12.0
+_OWNER = 8.0
+_FEW_NAMES = 2  # more are a list of options
 ESSENTIAL_DENSITY = 1.0  # worth per token that only the user's identifiers, contacts and rules reach
 
 
@@ -106,16 +108,29 @@ class Composer:
             freshness = _OLDEST + (1 - _OLDEST) * rank / len(self._removed)
             own, values = workspace.once(_priced, item, anchors, workspace)
             offers += own
+            is_talk = not item.head.calls  # tools repeat values whether or not they matter
             for value, weight in values.items():
                 weight *= freshness
                 if value in weights:
-                    mentions[value] = mentions.get(value, 0) + 1
+                    mentions[value] = mentions.get(value, 0) + is_talk
                     if weight <= weights[value]:
                         continue
                 weights[value] = weight
         for value, repeats in mentions.items():
             weights[value] *= 1 + _REPEATED * min(repeats, _MOST_REPEATS)
+        for owner in self._owners():
+            weights[owner] = max(weights.get(owner, 0.0), _OWNER)
         return self._with_opening(self._with_changes(offers, weights), weights), weights
+
+    def _owners(self) -> Iterator[str]:
+        """The names last mentioned before each phone number or address that the assistant gave."""
+        names: tuple[str, ...] = ()
+        for item in self._removed:
+            for digest in self._digests(item):
+                if 0 < len(digest.names) <= _FEW_NAMES:
+                    names = digest.names
+                if digest.has_details:
+                    yield from names
 
     def _with_changes(self, offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
         changes = self.changes

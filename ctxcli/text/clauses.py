@@ -49,7 +49,10 @@ def clauses(sentence: str, values: Sequence[Value]) -> Iterator[tuple[str, list[
         if inside:
             clause = sentence[start:end]
             trim = _trim_chinese if has_chinese(clause) else _trim_english
-            yield trim(clause, inside[0].start - start, inside[-1].end - start), inside
+            first, last = inside[0].start - start, inside[-1].end - start
+            trimmed = trim(clause, first, last)
+            # A bare value does not say what it is.
+            yield _bare(clause, 0, len(clause), first, last) if trimmed == inside[0].text else trimmed, inside
         previous, start = start, resume
 
 
