@@ -31,6 +31,11 @@ class Config:
     named: bool = False  # the user named the file, as opposed to its being found in the project
 
 
+def is_setting(name: str) -> bool:
+    """Whether a project's `ctx.toml` can set the flag of this name."""
+    return name in _FLAGS
+
+
 def load_config(named: Path | None = None) -> Config:
     """The named file, else the nearest `ctx.toml` from the working folder upward."""
     candidates = (folder / "ctx.toml" for folder in (Path.cwd(), *Path.cwd().parents))

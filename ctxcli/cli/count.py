@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ctxcli.cli.command import command, flag
-from ctxcli.cli.flags import AsCsv, AsJson, InputFlags, ModelFlags, Paths
+from ctxcli.cli.flags import AsCsv, AsJson, HtmlFile, InputFlags, ModelFlags, Paths
 from ctxcli.config import Config
 from ctxcli.errors import CtxError, Status, unknown_name
 
@@ -42,6 +42,7 @@ def count(
     ] = None,
     as_json: AsJson = False,
     as_csv: AsCsv = False,
+    html: HtmlFile = None,
     limits: ModelFlags,
     reading: InputFlags,
     config: Config,
@@ -53,6 +54,7 @@ def count(
       ctx count chat.jsonl
       ctx count chat.jsonl -m gpt-4o-mini -m claude-haiku-4-5
       ctx count logs/ --total
+      ctx count chat.jsonl --html count.html
       ctx count chat.jsonl --json | jq .context_tokens
       ctx count prompt.json --fail-over 8000
     """
@@ -63,5 +65,5 @@ def count(
 
     names = tuple(dict.fromkeys(models or [])) or (None,)
     job = CountJob(limits.catalog(config), names, billing.cache_mode, billing.recount, fail_over)
-    if not run_count(job, source, "json" if as_json else "csv" if as_csv else "table", total):
+    if not run_count(job, source, "json" if as_json else "csv" if as_csv else "table", total, html):
         raise typer.Exit(Status.REFUSED)

@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ctxcli.batch import Source, each
 from ctxcli.cli.output import print_csv, print_json, tell, warn
+from ctxcli.cli.side_files import check_side_files
 from ctxcli.counting import Count, Totals, count_transcript, total_transcript
 from ctxcli.pricing import Catalog
 from ctxcli.transcript import Json, Transcript
@@ -60,11 +62,16 @@ class CountJob:
         return f"{count.id}: {what} tokens on {count.model.name}, which is over --fail-over {limit:,}"
 
 
-def run_count(job: CountJob, source: Source, style: Style, total: bool) -> bool:
+def run_count(job: CountJob, source: Source, style: Style, total: bool, html: Path | None = None) -> bool:
     """Whether everything was within --fail-over."""
     said: set[str] = set()
     excesses: list[str] = []
-    over = 0
+    over, page = 0, None
+    if html:
+        from ctxcli.report.html.count import CountPage
+
+        check_side_files(source.paths, html)
+        page = CountPage(html)
 
     def warn_once(message: str) -> None:
         if message not in said:
@@ -74,18 +81,22 @@ def run_count(job: CountJob, source: Source, style: Style, total: bool) -> bool:
 
     def results() -> Iterator[list[Counted]]:
         nonlocal over
-        for on_models in each(replace(job, sums_only=total), source, warn, effort=len(job.models)):
+        for on_models in each(replace(job, sums_only=total and not page), source, warn, effort=len(job.models)):
             for counted in on_models:
                 for message in counted.warnings:
                     warn_once(message)
                 if counted.excess and (over := over + 1) <= _MOST_NAMED:
                     excesses.append(counted.excess)
+            if page:
+                page.add([counted.count for counted in on_models if counted.count])
             yield on_models
 
     if total:
         _print_totals(results(), len(job.models), style)
     else:
         _print_counts(([one.count for one in found if one.count] for found in results()), len(job.models), style)
+    if page:
+        page.write()
     sys.stdout.flush()
     for excess in excesses:
         tell(excess)

@@ -13,8 +13,10 @@ from ctxcli.cli.count import count
 from ctxcli.cli.memory import memory
 from ctxcli.cli.models import models
 from ctxcli.cli.output import tell
+from ctxcli.cli.replay import replay
 from ctxcli.cli.strategies import strategies
 from ctxcli.cli.trim import trim
+from ctxcli.cli.tune import tune
 from ctxcli.errors import CtxError
 from ctxcli.version import __version__
 
@@ -27,6 +29,8 @@ app = typer.Typer(
 )
 app.command("count")(count)
 app.command("trim")(trim)
+app.command("replay")(replay)
+app.command("tune")(tune)
 app.command("strategies")(strategies)
 app.command("models")(models)
 

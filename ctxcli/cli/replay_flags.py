@@ -1,0 +1,88 @@
+"""What `replay` and `tune` share: the flags that say what to compare, and the way back from values to flags."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from ctxcli.cli.command import flag
+from ctxcli.cli.count import BillingFlags
+from ctxcli.cli.flags import ModelFlags, ModelName
+from ctxcli.config import Config
+
+if TYPE_CHECKING:
+    from ctxcli.batch import Progress
+    from ctxcli.pipeline.options import TrimOptions
+    from ctxcli.replay import Plan
+
+
+@dataclass(frozen=True)
+class CompareFlags:
+    strategy: Annotated[
+        list[str] | None, flag("--strategy", "A strategy to try. Repeatable. Default: all.", "-s", metavar="NAME")
+    ] = None
+    max_tokens: Annotated[
+        list[int] | None, flag("--max-tokens", "A budget to try. Repeatable. Default: chosen.", metavar="N", min=1)
+    ] = None
+    stable: Annotated[
+        bool | None, flag("--stable/--no-stable", "Try only stable, or only per-turn, trimming. Default: both.")
+    ] = None
+    model: ModelName = None
+    cache: Annotated[
+        str | None, flag("--cache", "Simulate the prompt cache. Default: as the provider does.", metavar="auto|on|off")
+    ] = None
+    expect: Annotated[
+        Path | None, flag("--expect", "Text that must be present at a turn, as JSONL or CSV.", metavar="FILE")
+    ] = None
+
+    def plan(self, options: "TrimOptions", models: ModelFlags, config: Config) -> "Plan":
+        from ctxcli.replay import Plan, strategies_named
+        from ctxcli.replay.expectations import read_expectations
+
+        return Plan(
+            options,
+            strategies_named(self.strategy or (), config),
+            tuple(dict.fromkeys(self.max_tokens or ())),
+            (False, True) if self.stable is None else (self.stable,),
+            models.catalog(config),
+            self.model,
+            BillingFlags(self.cache or "auto").cache_mode,
+            expectations=read_expectations(self.expect) if self.expect else (),
+        )
+
+
+def given(*groups: Any) -> dict[str, Any]:
+    """The flags of these groups that are not at their defaults. A URL that may hold a password is left out."""
+    values = {
+        f.name: getattr(g, f.name) for g in groups for f in dataclasses.fields(g) if getattr(g, f.name) != f.default
+    }
+    secret = {name for name in ("base_url", "memory") if {"@", "?"} & set(values.get(name, ""))}
+    return {name: value for name, value in values.items() if value != [] and name not in secret}
+
+
+def as_words(values: dict[str, Any]) -> tuple[str, ...]:
+    words = []
+    for name, value in values.items():
+        option = f"--{name.replace('_', '-')}"
+        for one in value if isinstance(value, list) else [value]:
+            words += [] if one is None else [option] if one is True else [option, str(one)]
+    return tuple(words)
+
+
+@contextmanager
+def watch(task: str) -> Iterator["Progress | None"]:
+    """A progress bar, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    from ctxcli.report.terminal import console
+
+    columns = (task, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        line = bar.add_task(task, total=None)
+        yield lambda done, total: bar.update(line, completed=done, total=total)

@@ -1,0 +1,102 @@
+"""The result of `ctx tune`: a `ctx.toml` whose comments say how the winner did."""
+
+from dataclasses import asdict
+from typing import Any
+
+import tomli_w
+
+from ctxcli.config import Config, is_setting
+from ctxcli.pipeline.strategies import stage_entry
+from ctxcli.replay import Replay
+from ctxcli.replay.result import CAVEAT, VERSION
+from ctxcli.replay.tune import ENOUGH_HELD_OUT, Goal, Tuning
+from ctxcli.report.figures import counted, money
+from ctxcli.report.replay_words import against, label, model_names, share
+from ctxcli.report.safe import excerpt
+from ctxcli.transcript import Json
+
+_NAME = "tuned"
+
+
+def tuning_toml(tuning: Tuning, settings: dict[str, Any], config: Config) -> str:
+    """`settings` are the flags that the search ran with, which the winner needs too."""
+    options = tuning.options
+    lines = [
+        f"Goal: {_goal(tuning.goal)}, on {model_names(tuning.searched)}.",
+        f"Best of {tuning.tried:,} tried: {label(tuning.searched.rows[1])}.",
+        _outcome("Searched", tuning.searched),
+        *([_outcome("Held out", tuning.held_out)] if tuning.held_out else []),
+        *(f"Caution: {caution}." for caution in cautions(tuning)),
+        CAVEAT,
+    ]
+    if passed := [f"--{name.replace('_', '-')}" for name in settings if not is_setting(name)]:
+        lines.append(f"A ctx.toml cannot hold {', '.join(passed)}: pass the same to ctx trim.")
+    document = {name: value for name, value in settings.items() if is_setting(name)}
+    document |= {"strategy": _NAME, "max_tokens": options.max_tokens, "stable": options.settings.stable}
+    document["min_messages"] = options.settings.min_messages
+    tables = {name: dict(table) for name in ("intents", "models") if (table := getattr(config, name))}
+    entries = [stage_entry(stage) for stage in options.strategy.stages]
+    stages = [entry if len(entry) > 1 else entry["name"] for entry in entries]
+    comments = "".join(f"# {excerpt(line, 400)}\n" for line in lines)
+    return comments + "\n" + tomli_w.dumps({**document, "strategies": {_NAME: {"stages": stages}}, **tables})
+
+
+def tuning_json(tuning: Tuning, settings: dict[str, Any], config: Config) -> Json:
+    winner = tuning.searched.rows[1]
+    return {
+        "version": VERSION,
+        "goal": asdict(tuning.goal),
+        "found": tuning.found,
+        "confirmed": tuning.confirmed,
+        "too_few": tuning.too_few,
+        "tried": tuning.tried,
+        "winner": {"name": winner.name, "max_tokens": winner.max_tokens, "stable": winner.stable}
+        | {"min_messages": tuning.options.settings.min_messages, "pipeline": winner.pipeline},
+        "searched": _side(tuning.searched),
+        "held_out": tuning.held_out and _side(tuning.held_out),
+        "toml": tuning_toml(tuning, settings, config) if tuning.found else None,
+    }
+
+
+def cautions(tuning: Tuning) -> list[str]:
+    none, winner = tuning.searched.rows
+    if not tuning.found:
+        tried = f"none of the {tuning.tried:,} tried meets the goal of {_goal(tuning.goal)}"
+        return [f"{tried}. The nearest is {label(winner)}. {_outcome('Searched', tuning.searched)}"]
+    found = []
+    if tuning.held_out is None:
+        found.append("too few conversations to tell: with only one, nothing is left to check the winner on")
+    elif tuning.too_few:
+        count = tuning.held_out.rows[1].spread.conversations
+        wanted = f"and a check takes at least {ENOUGH_HELD_OUT}"
+        found.append(f"too few conversations to tell: {count} of those held out needed a fact, {wanted}")
+    if tuning.confirmed is False:
+        found.append("the winner misses the goal on the held-out conversations; search more logs, or a stricter goal")
+    if not winner.trimmed_requests:
+        found.append("the winner's budget trims none of these conversations: not trimming them is best")
+    elif (winner.cost_usd or 0) > (none.cost_usd or 0):
+        found.append("the winner costs more than not trimming")
+    if winner.overflows:
+        found.append(f"{counted(winner.overflows, 'request')} cannot fit the winner's budget")
+    return found
+
+
+def _goal(goal: Goal) -> str:
+    parts = [f"at least {goal.min_retention * 100:g}% of needed facts"] if goal.min_retention is not None else []
+    return " and ".join(parts + ([f"at most ${goal.max_cost:g} a request"] if goal.max_cost is not None else []))
+
+
+def _outcome(side: str, result: Replay) -> str:
+    none, row = result.rows
+    error = f" ± {200 * row.retention_error:.1f}" if row.retention_error else ""
+    kept = (
+        f"kept {share(row.retention)}{error} of {row.facts_needed:,} facts" if row.facts_needed else "needed no facts"
+    )
+    cost = "" if row.cost_usd is None else f", at {money(row.cost_usd / row.requests)} a request"
+    return f"{side}, {counted(result.conversations, 'conversation')}: {kept}; {against(row, none)}{cost}."
+
+
+def _side(result: Replay) -> Json:
+    none, winner = result.rows
+    figures = winner.figures() | {"retention_error": round(winner.retention_error, 6)}
+    return {"conversations": result.conversations, "none": none.figures(), "winner": figures}
