@@ -146,7 +146,10 @@ def _run_one(job: Callable[[Transcript], Any], source: Source, unit: Unit | CtxE
         outcome.other_id, outcome.remarks.warnings = transcript.id, []
         return
     outcome.remarks.warnings += transcript.warnings
-    outcome.results = (job(transcript),)
+    try:
+        outcome.results = (job(transcript),)
+    except RecursionError:  # reading takes deeper JSON than the code that walks a tool's schema does
+        raise CtxError("a value in this conversation is nested too deeply to count", transcript.place()) from None
 
 
 class _Tally:

@@ -12,6 +12,8 @@ import orjson
 
 MAX_DEPTH = 1024  # what orjson reads
 TOO_DEEP = f"it is nested more than {MAX_DEPTH:,} levels deep, which is the limit"
+MAX_CONTAINERS = 5_000_000  # two bytes of JSON can take a hundred in memory
+TOO_MANY = f"it has more than {MAX_CONTAINERS:,} opening brackets, which is the limit"
 BROKEN_CHARACTER = "half of a character (a lone surrogate) was read as U+FFFD"
 _NOT_FINITE = "NaN and Infinity are not JSON, and were read as null"
 
@@ -29,6 +31,8 @@ def parse(data: bytes | str) -> tuple[Any, tuple[str, ...]]:
     """The value, and a sentence for each kind of repair that it needed."""
     if isinstance(data, str):
         data = data.encode(errors="backslashreplace")
+    if len(data) > MAX_CONTAINERS and data.count(b"{") + data.count(b"[") > MAX_CONTAINERS:
+        raise ValueError(TOO_MANY)
     if _BEYOND_64_BITS not in data.translate(_ZERO_DIGITS):
         try:
             value = orjson.loads(data)

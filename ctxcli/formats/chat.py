@@ -74,7 +74,9 @@ def read_message(raw: Json, entries: Entries, waiting: Unanswered | None = None)
         _add_reply(raw, content)
     elif role == "tool":
         call_id = identifier(raw, "tool_call_id") or (waiting or Unanswered()).claim(name)
-    if "content" not in raw and (stray := next((key for key in ("text", "message", "Content") if key in raw), None)):
+    if "content" not in raw and (
+        stray := next((key for key in ("text", "message", "parts", "value", "Content") if key in raw), None)
+    ):
         raise Malformed(f"the message has {stray!r} where 'content' is expected")
     return content.message(role, raw, entries.line, entries.log_fields(raw), call_id, name)
 

@@ -7,6 +7,7 @@ from typing import Any
 from ctxcli.formats.content import SYNTHETIC, Content, Unanswered, as_parts, synthetic_id
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import (
+    Malformed,
     arguments_text,
     children,
     identifier,
@@ -50,6 +51,8 @@ def read(entries: Entries, body: Json) -> list[Message]:
 
 def _read_turn(turn: Json, entries: Entries, waiting: Unanswered) -> list[Message]:
     role, log = role_of(turn) if turn.get("role") else "user", entries.log_fields(turn)
+    if "content" in turn and "parts" not in turn:
+        raise Malformed("the message has 'content' where 'parts' is expected")
     messages, rest, content = [], [], Content()
     for part in _parts(turn):
         if role in ("user", "tool") and (key := key_in(part, RESPONSE)):

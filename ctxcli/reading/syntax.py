@@ -4,9 +4,11 @@ from json import JSONDecodeError
 from typing import Any
 
 from ctxcli.errors import CtxError
-from ctxcli.jsonio import TOO_DEEP, parse
+from ctxcli.jsonio import TOO_DEEP, TOO_MANY, parse
 from ctxcli.reading.pieces import Piece
 from ctxcli.reading.source import ENCODING_HINT
+
+_TOO_LONG = "it has an integer of more than 4,300 digits, which is the limit"
 
 
 class CutOff(CtxError):
@@ -25,9 +27,7 @@ def parse_piece(piece: Piece, path: str) -> tuple[Any, tuple[str, ...]]:
     except JSONDecodeError as error:
         raise _syntax_error(error, piece, path) from None
     except ValueError as error:
-        cause = (
-            TOO_DEEP if str(error) == TOO_DEEP else "it has an integer of more than 4,300 digits, which is the limit"
-        )
+        cause = str(error) if str(error) in (TOO_DEEP, TOO_MANY) else _TOO_LONG
         raise CtxError(cause, f"{path}:{piece.line}") from None
     return value, tuple(f"{path}:{piece.line}: {repair}" for repair in repairs) if repairs else ()
 

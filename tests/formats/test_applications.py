@@ -116,6 +116,11 @@ def test_chatgpt_follows_the_live_path():
     assert [reply.text for reply in turns(read_value(CHATGPT))] == ["Hi.", "No.", "", "Here it is."]
 
 
+def test_the_chain_outranks_the_clocks():
+    log = [prompt_event("1", None, "Hi", timestamp=100.5), {**reply_event("2", "1", "m", text("Yo")), "timestamp": 100}]
+    assert [message.log.timestamp for message in read_value(log).messages] == [100.5, 100.5]
+
+
 def test_chatgpt_nodes_in_a_loop_are_refused():
     with pytest.raises(CtxError, match="loop"):
         read_value({"current_node": "a", "mapping": {"a": node("b", "user", "x"), "b": node("a", "user", "y")}})

@@ -90,6 +90,7 @@ def test_a_last_line_cut_anywhere_is_a_warning(before):
         (gzip.compress(HI.encode() * 99, mtime=0)[:-12], "gzip data is damaged"),
         ("[" * 100_000, "more than 1,024 levels deep"),
         (HI + '{"a":' * 100_000 + "\n", "log:2: it is nested more than"),
+        (HI + '{"a": [' + "{}," * 5_000_000 + "0]}\n", "log:2: it has more than 5,000,000 opening brackets"),
         (HI + "9" * 100_000 + "\n", "more than 4,300 digits"),
     ],
     ids=lambda value: repr(value[:24]),
@@ -120,6 +121,13 @@ def test_a_legacy_encoding_needs_its_flag(skip_bad):
     assert read(data, encoding="GBK") == ([("log", ["Hi", "退款"])], [])
     assert "not ascii text" in refusal(data, encoding="ascii")
     assert "unknown encoding 'hex'" in refusal(data, encoding="hex")
+
+
+def test_a_job_that_runs_out_of_stack_is_an_error_in_words():
+    def bottomless(transcript):
+        return bottomless(transcript)
+
+    assert refusal(RECORD, job=bottomless).startswith("log:1: a value in this conversation is nested too deeply")
 
 
 def test_a_lone_surrogate_is_read_with_a_warning():

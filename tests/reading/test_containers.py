@@ -67,6 +67,12 @@ def test_applications_files_are_recognised(name):
     assert read(jsonl(log) if isinstance(log, list) else json.dumps([log]), job=lambda t: t.format) == ([name], [])
 
 
+@pytest.mark.parametrize(("name", "format"), [("openai-chat", "gemini"), ("gemini", "openai-chat")])
+def test_the_wrong_format_is_an_error_and_not_a_count_of_nothing(name, format):
+    with pytest.raises(CtxError, match="is expected"):
+        read(json.dumps(REQUESTS[name]), format=format)
+
+
 def test_format_overrides_recognition():
     assert read(json.dumps(RECORD), format="Anthropic", job=lambda transcript: transcript.format)[0] == ["anthropic"]
     with pytest.raises(CtxError, match="Did you mean 'anthropic'"):

@@ -16,15 +16,25 @@ def repeated(message: Message) -> Message:
     return replace(message, log=replace(message.log, billed=False, usage=None))
 
 
+def _not_before(moment: float | None, message: Message) -> Message:
+    """The chain gives the true order. Its clocks disagree by a little, and must not get it sorted into another."""
+    if moment is None or message.log.timestamp is None or message.log.timestamp >= moment:
+        return message
+    return replace(message, log=replace(message.log, timestamp=moment))
+
+
 def billed_once(branches: Iterable[Iterable[Message]]) -> list[list[Message]]:
     as_history: dict[Message, Message] = {}
     contexts, total = [], 0
 
     def once(branch: Iterable[Message]) -> Iterator[Message]:
+        latest = None
         for message in branch:
-            yield as_history.get(message, message)
+            shown = as_history.get(message) or _not_before(latest, message)
             if message not in as_history:
-                as_history[message] = repeated(message)
+                as_history[message] = repeated(shown)
+            latest = shown.log.timestamp or latest
+            yield shown
 
     for branch in branches:
         contexts.append(list(once(branch)))
