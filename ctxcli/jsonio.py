@@ -52,7 +52,7 @@ def _parse_exactly(text: str) -> tuple[Any, tuple[str, ...]]:
         repairs[_NOT_FINITE] = None
         return None
 
-    with _room_to_nest():
+    with room_to_nest():
         value = json.loads(text, parse_constant=finite, parse_float=finite)
     value, mended = whole_characters(value)
     return value, (*repairs, BROKEN_CHARACTER) if mended else tuple(repairs)
@@ -63,7 +63,7 @@ def whole_characters(value: Any) -> tuple[Any, bool]:
     try:
         orjson.dumps(value, default=repr)
     except orjson.JSONEncodeError:
-        with _room_to_nest():
+        with room_to_nest():
             mended = _mended(value, 0)
             return mended, mended != value
     return value, False
@@ -85,12 +85,12 @@ def dumps(value: Any, indent: bool = False) -> bytes:
         return orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else None)
     except orjson.JSONEncodeError:
         layout: dict[str, Any] = {"indent": 2} if indent else {"separators": (",", ":")}
-        with _room_to_nest():
+        with room_to_nest():
             return json.dumps(value, ensure_ascii=False, **layout).encode(errors="backslashreplace")
 
 
 @contextmanager
-def _room_to_nest() -> Iterator[None]:
+def room_to_nest() -> Iterator[None]:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + 3 * MAX_DEPTH)
     try:

@@ -1,5 +1,6 @@
 import gzip
 import json
+from operator import attrgetter
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from ctxcli import batch
 from ctxcli.errors import CtxError
+from ctxcli.jsonio import dumps
 from ctxcli.reading import pieces, shelf
 from tests.builders import assistant, jsonl, user
 from tests.formats.samples import APPLICATIONS, CLAUDE_CODE, REQUESTS
@@ -138,6 +140,13 @@ def test_workers_give_the_same_results_warnings_and_error(monkeypatch):
     serial = events(1)
     assert len(serial) == 40 + 6 + 1
     assert events(2) == serial
+
+
+def test_deep_json_comes_back_from_a_worker(monkeypatch):
+    monkeypatch.setattr(batch, "_BATCH_BYTES", 1)
+    line = '{"messages":[{"role":"user","content":"Hi"}],"deep":' + "[" * 1000 + "]" * 1000 + "}"
+    found, _ = read(f"{line}\n{line}\n", jobs=2, job=attrgetter("record"))
+    assert [dumps(record).decode() for record in found] == [line, line]
 
 
 def test_progress_reaches_the_size_of_the_input():
