@@ -16,7 +16,7 @@ from ctxcli.config import Config
 if TYPE_CHECKING:
     from ctxcli.batch import Progress
     from ctxcli.pipeline.options import TrimOptions
-    from ctxcli.replay import Plan
+    from ctxcli.replaying import Plan
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class CompareFlags:
     ] = None
 
     def plan(self, options: "TrimOptions", models: ModelFlags, config: Config) -> "Plan":
-        from ctxcli.replay import Plan, strategies_named
-        from ctxcli.replay.expectations import read_expectations
+        from ctxcli.replaying import Plan, strategies_named
+        from ctxcli.replaying.expectations import read_expectations
 
         return Plan(
             options,

@@ -19,17 +19,18 @@ from ctxcli.cli.strategy_flags import StrategyFlags
 from ctxcli.config import Config
 from ctxcli.errors import CtxError, Status
 from ctxcli.pricing import Catalog, Model
-from ctxcli.replay import Plan, Replay, baseline
-from ctxcli.replay.logs import Logs, open_logs
-from ctxcli.replay.run import effort, replay_logs, with_budget
-from ctxcli.replay.trace import TurnView, map_fates, view_turn
-from ctxcli.replay.verdict import judge
+from ctxcli.replaying import Plan, Replay, baseline
+from ctxcli.replaying.logs import Logs, open_logs
+from ctxcli.replaying.run import effort, replay_logs, with_budget
+from ctxcli.replaying.trace import TurnView, map_fates, view_turn
+from ctxcli.replaying.verdict import judge
+from ctxcli.report.figures import counted
 from ctxcli.report.replay_findings import MISSES_ON_A_PAGE, Findings, spending
 
 if TYPE_CHECKING:
     from ctxcli.cli.replay import ReplayFlags
     from ctxcli.llm import Tally
-    from ctxcli.replay.answers import Comparison
+    from ctxcli.replaying.answers import Comparison
 
 _USUAL_SAMPLE = 5
 _PATHS_IN_A_COMMAND = 3
@@ -54,7 +55,7 @@ class ReplayJob:
         with open_logs(self.source, warn, watch) as logs:
             chosen, plan = not plan.budgets, with_budget(logs, plan)
             if plan.options.settings.summarizer or plan.options.settings.labeller:
-                from ctxcli.replay.spending import expected_calls
+                from ctxcli.replaying.spending import expected_calls
 
                 self._confirm(expected_calls(logs, plan), self.llm.summarizer or self.llm.intent_model or "")
             result = replay_logs(logs, plan, chosen)
@@ -166,7 +167,7 @@ class ReplayJob:
 
     def _answers(self, logs: Logs, result: Replay, model: str) -> list["Comparison"]:
         from ctxcli.llm import Tally
-        from ctxcli.replay.answers import compare, sample_turns
+        from ctxcli.replaying.answers import compare, sample_turns
 
         count = self.asked.sample or _USUAL_SAMPLE
         chosen = [result.candidates[index - 1] for index in self._best_of_each(result)]
@@ -216,4 +217,6 @@ def tell_warnings(result: Replay) -> None:
         if model.warning:
             warn(model.warning)
     for warning, times in result.warnings.items():
-        warn(warning + (f" ({times:,} conversations)" if times > 1 else ""))
+        warn(f"{warning} (at some turns of {counted(times, 'conversation')})")
+    if result.unanswered:
+        warn(f"left out {counted(result.unanswered, 'conversation')} with no assistant reply, and so no turn to replay")

@@ -47,8 +47,8 @@ def tune(
     """
     source = inputs.source(paths, join=True)
     from ctxcli.cli.replay_job import tell_warnings
-    from ctxcli.replay import tune as search
-    from ctxcli.replay.logs import open_logs
+    from ctxcli.replaying import tune as search
+    from ctxcli.replaying.logs import open_logs
     from ctxcli.report.tune import cautions, tuning_json, tuning_toml
 
     if not math.isfinite((min_retention or 0) + (max_cost or 0)):

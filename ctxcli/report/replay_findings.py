@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass, field, fields
 from typing import TYPE_CHECKING
 
-from ctxcli.replay import Replay
-from ctxcli.replay.baseline import Difference
-from ctxcli.replay.rows import Miss
-from ctxcli.replay.trace import TurnView
+from ctxcli.replaying import Replay
+from ctxcli.replaying.baseline import Difference
+from ctxcli.replaying.rows import Miss
+from ctxcli.replaying.trace import TurnView
 from ctxcli.report.figures import counted, money
 from ctxcli.transcript import Json
 
 if TYPE_CHECKING:
     from ctxcli.llm import Tally
-    from ctxcli.replay.answers import Comparison
+    from ctxcli.replaying.answers import Comparison
 
 MISSES_ON_A_PAGE = 200  # for each row
 
@@ -44,6 +44,9 @@ class Findings:
 
     def to_csv(self) -> Iterator[Sequence[object]]:
         """The table, or with --lost the misses."""
+        return ([_cell(value) for value in line] for line in self._lines())
+
+    def _lines(self) -> Iterator[Sequence[object]]:
         rows = self.result.rows
         if self.show_lost:
             yield ["name", "max_tokens", "stable", *(column.name for column in fields(Miss))]
@@ -52,6 +55,12 @@ class Findings:
         records = [row.figures() | self.result.marks(index) for index, row in enumerate(rows)]
         yield list(records[0])
         yield from (list(record.values()) for record in records)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.10f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
 
 
 def spending(tally: "Tally", model: str) -> str:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from ctxcli.replay import Replay
-from ctxcli.replay.rows import Row
+from ctxcli.replaying import Replay
+from ctxcli.replaying.rows import Row
+from ctxcli.replaying.verdict import GOOD_RETENTION
 from ctxcli.report.figures import counted
 from ctxcli.report.safe import excerpt
 
 _NAMED = 3
+_FEW_FACTS = 20
 
 
 def share(part: float | None) -> str:
@@ -81,6 +83,12 @@ def conclusions(result: Replay) -> list[str]:
         lines.append(f"In {counted(best.overflows, 'request')}, what must stay is over the budget. Raise --max-tokens.")
     if unmet := best.expectations - best.expectations_met:
         lines.append(f"The best row misses {unmet:,} of your {counted(best.expectations, 'expectation')}; see --lost.")
+    if 0 < none.facts_needed < _FEW_FACTS:
+        lines.append(
+            f"With only {counted(none.facts_needed, 'needed fact')}, retention is rough: add logs, or --expect."
+        )
+    if result.budget_chosen and best.retention is not None and best.retention < GOOD_RETENTION:
+        lines.append("A larger budget would keep more; ctx tune searches for one.")
     opening = "Use"
     if not none.overflows and none.cost_usd is not None and (best.cost_usd or 0) > none.cost_usd:
         lines.append("Not trimming is cheaper than any row that keeps enough, and these logs fit the window.")

@@ -7,9 +7,9 @@ import tomli_w
 
 from ctxcli.config import Config, is_setting
 from ctxcli.pipeline.strategies import stage_entry
-from ctxcli.replay import Replay
-from ctxcli.replay.result import CAVEAT, VERSION
-from ctxcli.replay.tune import ENOUGH_HELD_OUT, Goal, Tuning
+from ctxcli.replaying import Replay
+from ctxcli.replaying.result import CAVEAT, VERSION
+from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
 from ctxcli.report.figures import counted, money
 from ctxcli.report.replay_words import against, label, model_names, share
 from ctxcli.report.safe import excerpt

@@ -5,38 +5,46 @@ const colourOf = (row) => (row.trims ? PALETTE[names.indexOf(row.name) % PALETTE
 function drawFrontier(current) {
   const points = data.points;
   const best = points.filter((point) => point.unbeaten).sort((a, b) => a.spent - b.spent);
-  const edge = { x: best.map((p) => p.spent), y: best.map((p) => p.kept), mode: "lines", name: "unbeaten", hoverinfo: "skip", line: { color: GREY, width: 1, dash: "dot" } };
-  const kinds = [["stable", "diamond", true], ["per turn", "circle", false]];
-  const marks = kinds.map(([name, symbol, stable]) => {
-    const some = points.filter((point) => data.rows[point.rows[0]].stable === stable);
-    const ringed = (point) => point.rows.includes(current);
+  const edge = { x: best.map((p) => p.spent), y: best.map((p) => p.kept), mode: "lines", showlegend: false, hoverinfo: "skip", line: { color: GREY, width: 1, dash: "dot" } };
+  const ringed = (point) => point.rows.includes(current);
+  const marks = [...new Set(points.map((point) => point.name))].map((name) => {
+    const some = points.filter((point) => point.name === name);
     return {
-      name,
+      name: inert(name),
       x: some.map((point) => point.spent),
       y: some.map((point) => point.kept),
       customdata: some.map((point) => point.rows[0]),
-      text: some.map((point) => (point.named ? inert(point.name) : "")),
+      text: some.map((point) => (point.named ? inert(name) : "")),
       hovertext: some.map((point) => inert(point.label)),
       hovertemplate: "%{hovertext}<br>%{x}, %{y:.1%}<extra></extra>",
       mode: "markers+text",
-      textposition: some.map((point) => (point.rows[0] ? "top center" : "bottom center")),
+      textposition: "top center",
       cliponaxis: false,
-      marker: { symbol, size: some.map((p) => (ringed(p) ? 15 : 10)), color: some.map((p) => colourOf(data.rows[p.rows[0]])), line: { color: "#1c2430", width: some.map((p) => (ringed(p) ? 2 : 0)) } },
+      marker: {
+        color: names.includes(name) ? PALETTE[names.indexOf(name) % PALETTE.length] : GREY,
+        symbol: some.map((point) => (data.rows[point.rows[0]].stable ? "diamond" : "circle")),
+        size: some.map((point) => (ringed(point) ? 15 : 10)),
+        line: { color: "#1c2430", width: some.map((point) => (ringed(point) ? 2 : 0)) },
+      },
     };
   });
   const xaxis = data.priced ? axis("cost", { tickformat: "$~r", hoverformat: "$.3r" }) : axis("tokens sent");
-  return draw("frontier", [edge, ...marks], { xaxis, yaxis: axis("needed facts kept", { tickformat: ".0%" }) });
+  return draw("frontier", [edge, ...marks], {
+    xaxis,
+    yaxis: axis("needed facts kept", { tickformat: ".0%" }),
+    legend: { itemsizing: "constant" },
+    margin: { l: 10, r: 10, t: 24, b: 10 },
+  });
 }
 
 // The chosen row against no trimming, and against itself in the other mode. The rest are faint.
 function curves(conversation, key, current) {
   const row = data.rows[current];
-  const traces = data.rows.map((other, index) => {
+  return data.rows.map((other, index) => {
     const twin = other.name === row.name && other.budget === row.budget;
     const trace = line(other.label, conversation[key][index], colourOf(other), index === current ? { width: 3 } : twin ? { dash: "dot" } : {});
     return twin || !other.trims ? trace : { ...trace, showlegend: false, hoverinfo: "skip", opacity: 0.18, line: { ...trace.line, width: 1 } };
   });
-  return traces;
 }
 
 function drawTokens(conversation, current) {

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ctxcli.replay import Replay
-from ctxcli.replay.fold import Replayed
-from ctxcli.replay.result import CAVEAT
-from ctxcli.replay.rows import Row
-from ctxcli.replay.session import Key
-from ctxcli.replay.trace import FateMap
-from ctxcli.replay.verdict import expense
+from ctxcli.replaying import Replay
+from ctxcli.replaying.fold import Replayed
+from ctxcli.replaying.result import CAVEAT
+from ctxcli.replaying.rows import Row
+from ctxcli.replaying.session import Key
+from ctxcli.replaying.trace import FateMap
+from ctxcli.replaying.verdict import expense
 from ctxcli.report.figures import counted, number
 from ctxcli.report.html.count import roles_of
 from ctxcli.report.html.page import Page, card, chart, chooser, table, text
@@ -21,8 +21,9 @@ from ctxcli.report.safe import excerpt, printable
 from ctxcli.transcript import Json
 
 if TYPE_CHECKING:
-    from ctxcli.replay.answers import Comparison
+    from ctxcli.replaying.answers import Comparison
 
+_FRONTIER_KEY = "◆ stable, ● per turn. No other row beats those on the dotted line. Click one to see it."
 _DIGITS = {None: " ", "kept": "0", "added": "0", "merged": "0", "shortened": "1", "dropped": "2"}
 
 
@@ -39,7 +40,7 @@ def replay_page(found: Findings, maps: Mapping[Key, FateMap]) -> Page:
         f"<header>{text('h1', 'ctx replay')}{''.join(text('p', line, 'note') for line in heading(result))}</header>",
         card("What to ship", *advice, wide=True),
         f"<nav>{strategies}{conversations}</nav>",
-        card("Cost against retention", chart("frontier")),
+        card("Cost against retention", chart("frontier"), text("p", _FRONTIER_KEY, "note")),
         card("Tokens per request", chart("tokens")),
         card("What became of each message, at each turn", chart("map"), wide=True),
         card("Lost facts", _for_each_row("lost", [_lost(row, result) for row in rows]), wide=True),
@@ -113,7 +114,7 @@ def _point(result: Replay, line: list[int]) -> Json:
     unbeaten = line[0] in verdict.unbeaten
     return {
         "rows": line,
-        "name": excerpt(result.rows[verdict.best].name if verdict.best in line else rows[0].name, 24),
+        "name": result.rows[verdict.best].name if verdict.best in line else rows[0].name,
         "named": line[0] == 0 or verdict.best in line or (unbeaten and len(verdict.unbeaten) < 8),
         "label": some([short_label(row, result) for row in rows]),
         "spent": expense(result.rows)(rows[0]),

@@ -10,12 +10,12 @@ from itertools import chain
 from ctxcli import formats
 from ctxcli.llm import NO_ANSWER
 from ctxcli.pipeline.options import TrimOptions
-from ctxcli.replay.logs import Logs
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.run import effort
-from ctxcli.replay.session import Session, Turn
-from ctxcli.replay.trace import spoken
-from ctxcli.replay.values import atoms, holds, plain, used_by
+from ctxcli.replaying.logs import Logs
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.run import effort
+from ctxcli.replaying.session import Session, Turn
+from ctxcli.replaying.trace import spoken
+from ctxcli.replaying.values import atoms, holds, plain, used_by
 from ctxcli.transcript import Json, Message, Step, Transcript
 
 

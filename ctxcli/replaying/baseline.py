@@ -9,8 +9,8 @@ from typing import Any
 from ctxcli.errors import CtxError
 from ctxcli.files import atomic_write, read_text
 from ctxcli.jsonio import dumps, loads
-from ctxcli.replay.result import VERSION, Replay
-from ctxcli.replay.rows import Row
+from ctxcli.replaying.result import VERSION, Replay
+from ctxcli.replaying.rows import Row
 from ctxcli.transcript import Json
 from ctxcli.version import __version__
 

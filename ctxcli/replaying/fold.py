@@ -1,17 +1,17 @@
 """Plays one conversation turn by turn, under every strategy of a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.outcome import Outcome
 from ctxcli.pricing import Model, cache_for
-from ctxcli.replay.ledger import Ledger
-from ctxcli.replay.needs import Fact
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.rows import Miss, Row, plus
-from ctxcli.replay.session import Key, Session, Turn, key_of
+from ctxcli.replaying.ledger import Ledger
+from ctxcli.replaying.needs import Fact
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.rows import Miss, Row, plus
+from ctxcli.replaying.session import Key, Session, Turn, key_of
 from ctxcli.stages.order import Order
 from ctxcli.transcript import Step, Transcript
 from ctxcli.usage import Usage
@@ -71,14 +71,20 @@ def untrimmed(session: Session) -> Played:
     return bill.played
 
 
-def play(session: Session, options: TrimOptions) -> Played:
-    bill, ledger = _Bill(session, Row.of(options)), Ledger(options.settings.stable)
+def followed(session: Session, options: TrimOptions, ledger: Ledger) -> Iterator[tuple[Turn, Outcome]]:
+    """Each request, with the ledger brought up to it."""
     context = None
     for turn, outcome in session.requests(options):
         if turn.context is not context:
             ledger.restart()
             context = turn.context
-        ledger.record(outcome)
+        ledger.record(outcome, turn.tokens)
+        yield turn, outcome
+
+
+def play(session: Session, options: TrimOptions) -> Played:
+    bill, ledger = _Bill(session, Row.of(options)), Ledger(options.settings.stable)
+    for turn, outcome in followed(session, options, ledger):
         bill.send(turn, outcome.tokens, outcome.steps, outcome.fits)
         bill.summarise(outcome)
         bill.score(turn, session.missing(turn, outcome.steps), ledger)

@@ -6,11 +6,11 @@ from functools import partial
 
 from ctxcli.errors import CtxError
 from ctxcli.pipeline.options import TrimOptions
-from ctxcli.replay.fold import replay_one
-from ctxcli.replay.logs import InMemory, Logs
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.result import Replay
-from ctxcli.replay.survey import Survey, sizes_of
+from ctxcli.replaying.fold import replay_one
+from ctxcli.replaying.logs import InMemory, Logs
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.result import Replay
+from ctxcli.replaying.survey import Survey, sizes_of
 from ctxcli.transcript import Transcript
 
 _EFFORT_OF_A_ROW = 3  # times that of counting

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ctxcli.replay.values import Spellings, atoms, holds, plain, used_by, visible
+from ctxcli.replaying.values import Spellings, atoms, holds, plain, used_by, visible
 from ctxcli.transcript import Message, Step, is_turn
 
 

@@ -1,6 +1,7 @@
 """Searches strategies, budgets and options on some conversations, and reports the winner on the others."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,21 +10,22 @@ from heapq import nsmallest
 from ctxcli.errors import CtxError
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.strategies import Strategy
-from ctxcli.replay.fold import Replayed, replay_one
-from ctxcli.replay.logs import Logs
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.result import Replay
-from ctxcli.replay.rows import Row
-from ctxcli.replay.run import check_expectations, effort, nothing_to_replay
-from ctxcli.replay.survey import Sizes, Survey, fingerprint, sizes_of
-from ctxcli.replay.verdict import expense
+from ctxcli.replaying.fold import Replayed, replay_one
+from ctxcli.replaying.logs import Logs
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.result import Replay
+from ctxcli.replaying.rows import Row
+from ctxcli.replaying.run import check_expectations, effort, nothing_to_replay
+from ctxcli.replaying.survey import Sizes, Survey, fingerprint, sizes_of
+from ctxcli.replaying.verdict import expense
 from ctxcli.transcript import Transcript
 
 ENOUGH_HELD_OUT = 5  # conversations that needed a fact
 _MOST_CONVERSATIONS = 300
 _HELD_OUT_ONE_IN = 3
 _SHARES = (0.1, 0.25, 0.5)  # of a typical history, as budgets
-_REFINED = 3
+_REFINED = (3, 1)  # how many of the leading strategies each round varies
+_SURE = 1.65  # standard errors: 95% sure, on one side
 _MAIN_OPTIONS: dict[str, tuple[float, ...]] = {
     "keep": (1, 6),
     "values": (0, 6, 16),
@@ -80,17 +82,18 @@ def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
         hint = "Pass --input-price and --output-price."
         raise CtxError(f"--max-cost needs the price of {', '.join(broad.models)}, which is unknown", hint=hint)
     tried = list(zip(broad.candidates, broad.rows[1:], strict=True))
-    leaders = {options.strategy.name: options for options, _ in reversed(_ranked(tried, goal))}
-    best = [options for options, _ in _ranked(tried, goal) if leaders[options.strategy.name] is options][:_REFINED]
-    variants = [new for options in best for new in _variants(options, () if plan.budgets else budgets, survey)]
-    variants = [new for index, new in enumerate(variants) if new not in (*broad.candidates, *variants[:index])]
-    fine = _replay(logs, plan, variants, searched, "Refining")
-    tried += zip(fine.candidates, fine.rows[1:], strict=True)
+    for strategies in _REFINED:
+        known = [options for options, _ in tried]
+        nearby = () if plan.budgets else sorted({options.max_tokens or 0 for options in known})
+        variants = [new for best in _leaders(tried, goal)[:strategies] for new in _variants(best, nearby, survey)]
+        variants = [new for index, new in enumerate(variants) if new not in (*known, *variants[:index])]
+        fine = _replay(logs, plan, variants, searched, "Refining")
+        tried += zip(fine.candidates, fine.rows[1:], strict=True)
     winner, row = _ranked(tried, goal)[0]
     checked = _replay(logs, plan, [winner], held, "Checking") if held else None
     if len(searched) + len(held) < _MOST_CONVERSATIONS:  # otherwise some are about conversations outside the sample
         check_expectations(plan, broad.applied | (checked.applied if checked else set()))
-    result = replace(broad, candidates=[winner])
+    result = replace(broad, candidates=[winner], warnings=Counter())
     result.rows = [broad.rows[0], row]
     return Tuning(goal, winner, len(tried), result, checked)
 
@@ -123,7 +126,7 @@ def _replay_if_among(
 
 
 def _ranked(tried: list[tuple[TrimOptions, Row]], goal: Goal) -> list[tuple[TrimOptions, Row]]:
-    """Best first. The best of many is flattered by luck, so a winner should clear its floor by a standard error."""
+    """Best first. The best of many is flattered by luck, so a winner should clear its floor with room to spare."""
     spent = expense([row for _, row in tried])
 
     def rank(pair: tuple[TrimOptions, Row]) -> tuple[float, ...]:
@@ -133,9 +136,17 @@ def _ranked(tried: list[tuple[TrimOptions, Row]], goal: Goal) -> list[tuple[Trim
         by_cost = (met and goal.min_retention is not None) or not affordable
         order = (spent(row), -row.facts_kept) if by_cost else (-row.facts_kept, spent(row))
         sound = (row.overflows, -row.expectations_met)
-        return (not met, not affordable, *sound, not goal.met_by(row, errors=1), *order, not row.stable)
+        return (not met, not affordable, *sound, not goal.met_by(row, errors=_SURE), *order, not row.stable)
 
     return sorted(tried, key=rank)
+
+
+def _leaders(tried: list[tuple[TrimOptions, Row]], goal: Goal) -> list[TrimOptions]:
+    """The best of each strategy, best first."""
+    leaders: dict[str, TrimOptions] = {}
+    for options, _ in _ranked(tried, goal):
+        leaders.setdefault(options.strategy.name, options)
+    return list(leaders.values())
 
 
 def _variants(options: TrimOptions, budgets: Sequence[int], survey: Survey) -> Iterator[TrimOptions]:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.strategies import stage_entry
-from ctxcli.replay.plan import NO_TRIMMING
+from ctxcli.replaying.plan import NO_TRIMMING
 from ctxcli.transcript import Json
 
 _SUMMED = (

@@ -9,12 +9,12 @@ from ctxcli.counting import count_transcript
 from ctxcli.counting.result import Shares
 from ctxcli.errors import CtxError
 from ctxcli.pipeline.options import TrimOptions
-from ctxcli.pipeline.outcome import Change, Outcome
-from ctxcli.replay.fold import miss
-from ctxcli.replay.ledger import Ledger
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.rows import Miss
-from ctxcli.replay.session import Key, Session, Turn, key_of
+from ctxcli.pipeline.outcome import Change
+from ctxcli.replaying.fold import followed, miss
+from ctxcli.replaying.ledger import Ledger
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.rows import Miss
+from ctxcli.replaying.session import Key, Session, key_of
 from ctxcli.transcript import Message, Step, Transcript
 
 Fate = Literal["kept", "shortened", "merged", "dropped", "added"]
@@ -62,16 +62,6 @@ def spoken(message: Message) -> str:
     return "\n".join(filter(None, (message.text, *(f"{call.name}({call.arguments})" for call in message.calls))))
 
 
-def _followed(session: Session, options: TrimOptions) -> Iterator[tuple[Turn, Outcome, Ledger]]:
-    ledger, context = Ledger(options.settings.stable), None
-    for turn, outcome in session.requests(options):
-        if turn.context is not context:
-            ledger.restart()
-            context = turn.context
-        ledger.record(outcome)
-        yield turn, outcome, ledger
-
-
 class _Fates:
     def __init__(self, sent: Sequence[Step]) -> None:
         self._sent = {message.as_read: message for step in sent for message in step.messages}
@@ -96,13 +86,12 @@ def view_turn(
         return None
     if number > len(session.turns):
         raise CtxError(f"there is no turn {number}", transcript.place(), f"The last is {len(session.turns)}.")
-    return [
-        next(_view(session, *at) for at in _followed(session, options) if at[0].number == number)
-        for options in candidates
-    ]
+    return [_view(session, options, number) for options in candidates]
 
 
-def _view(session: Session, turn: Turn, outcome: Outcome, ledger: Ledger) -> TurnView:
+def _view(session: Session, options: TrimOptions, number: int) -> TurnView:
+    ledger = Ledger(options.settings.stable)
+    turn, outcome = next(at for at in followed(session, options, ledger) if at[0].number == number)
     fates, causes = _Fates(outcome.steps), ledger.causes() if outcome.fits else {}
 
     def lines(steps: Sequence[Step]) -> Iterator[Line]:

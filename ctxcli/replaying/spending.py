@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from ctxcli.llm import ModelLabeller, ModelSummarizer, Tally
-from ctxcli.replay.logs import Logs
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.run import effort
-from ctxcli.replay.session import Session
+from ctxcli.replaying.logs import Logs
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.run import effort
+from ctxcli.replaying.session import Session
 from ctxcli.transcript import Transcript
 
 

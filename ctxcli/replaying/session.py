@@ -9,8 +9,8 @@ from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.outcome import Outcome
 from ctxcli.pipeline.trimmer import Trimmer
 from ctxcli.pricing import Model
-from ctxcli.replay.needs import Fact, Needs, Texts
-from ctxcli.replay.plan import Plan
+from ctxcli.replaying.needs import Fact, Needs, Texts
+from ctxcli.replaying.plan import Plan
 from ctxcli.stages.services import Summarizer, SummaryRequest, WrittenSummary
 from ctxcli.stages.workspace import Workspace
 from ctxcli.tokens import meter_for, requests_in

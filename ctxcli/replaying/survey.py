@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from ctxcli.pipeline.budget import budget_for
-from ctxcli.replay.plan import Plan
+from ctxcli.replaying.plan import Plan
 from ctxcli.tokens import meter_for, requests_in
 from ctxcli.transcript import Transcript, is_turn
 

@@ -7,7 +7,7 @@ from ctxcli.config import Config
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.strategies import PRESETS, Strategy, find_strategy
 from ctxcli.pricing import Catalog, Model
-from ctxcli.replay.expectations import Expectation
+from ctxcli.replaying.expectations import Expectation
 
 NO_TRIMMING = "none"
 

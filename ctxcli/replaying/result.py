@@ -8,10 +8,10 @@ from functools import cached_property
 
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pricing import Model
-from ctxcli.replay.fold import Replayed
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.rows import Row
-from ctxcli.replay.verdict import Verdict, judge
+from ctxcli.replaying.fold import Replayed
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.rows import Row
+from ctxcli.replaying.verdict import Verdict, judge
 from ctxcli.transcript import Json
 
 VERSION = 1
@@ -28,6 +28,7 @@ class Replay:
     flags: tuple[str, ...] = ()  # the further flags that `ctx trim` needs to do the same
     paths: tuple[str, ...] = ()  # logs to name in that command
     conversations: int = 0
+    unanswered: int = 0  # conversations left out
     models: dict[str, Model] = field(default_factory=dict)
     exact: bool = True
     cached: bool = False
@@ -41,7 +42,7 @@ class Replay:
 
     def add(self, one: Replayed) -> None:
         if not one.played[0].row.requests:
-            self.warnings["left out conversations with no assistant reply, as they have no turn to replay"] += 1
+            self.unanswered += 1
             return
         self.conversations += 1
         self.models.setdefault(one.model.name, one.model)

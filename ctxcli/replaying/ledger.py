@@ -5,8 +5,8 @@ from itertools import chain
 
 from ctxcli.markers import Note
 from ctxcli.pipeline.outcome import Change, Outcome
-from ctxcli.replay.needs import Fact, Texts
-from ctxcli.replay.rows import StageFigures
+from ctxcli.replaying.needs import Fact, Texts
+from ctxcli.replaying.rows import StageFigures
 from ctxcli.transcript import Message
 
 # What these do is done anew for each request. With --stable, what any other stage does stays done.
@@ -26,19 +26,21 @@ class Ledger:
         """A new context begins, in which no earlier cut stands."""
         self._standing: list[Change] = []
         self._standing_saved: Counter[str] = Counter()
-        self._seen: set[tuple[str, str, object]] = set()
         self._passing: list[Change] = []
 
-    def record(self, outcome: Outcome) -> None:
+    def record(self, outcome: Outcome, untrimmed: int) -> None:
+        changes = outcome.journal.changes
+        # A log that is out of order is folded again from its start, and then the journal accounts for everything.
+        if self._standing and outcome.fits and sum(c.tokens_saved for c in changes) == untrimmed - outcome.tokens:
+            self.restart()
         self._passing = []
-        for change in outcome.journal.changes:
-            if not self._stands(change):
-                self._passing.append(change)
-            elif (key := _key(change)) not in self._seen:  # a log out of order is folded again from its start
-                self._seen.add(key)
+        for change in changes:
+            if self._stands(change):
                 self._standing.append(change)
                 self._standing_saved[change.stage] += change.tokens_saved
                 self._count(change)
+            else:
+                self._passing.append(change)
         if outcome.fits:
             for stage, tokens in self._standing_saved.items():
                 self._saved[stage] += tokens
@@ -79,11 +81,6 @@ class Ledger:
         """For each logged message that the newest request changed, the last thing done to it."""
         changes = (change for change in (*self._standing, *self._passing) if change.action != "moved")
         return {message.as_read: change for change in changes for message in change.messages}
-
-
-def _key(change: Change) -> tuple[str, str, object]:
-    first = change.messages[0]
-    return change.stage, change.action, (first.as_read, first.texts)
 
 
 def _logged(messages: set[Message]) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ctxcli.replay.rows import Row
+from ctxcli.replaying.rows import Row
 
 GOOD_RETENTION = 0.95
 NEAR_TIE = 0.01

@@ -17,6 +17,7 @@ _SHORTEST, _LONGEST = 3, 80
 _MOST_WORDS = 5  # a longer argument is prose or code, and is searched for values instead
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[nrt"/\\])')
 _THOUSANDS = re.compile(r",(?<=[0-9],)(?=[0-9]{3}(?![0-9]))")
+_NO_CENTS = re.compile(r"^([0-9]+)\.0+$")  # 348.0 and 348.00 are one amount
 _ATOM = re.compile(r"[A-Za-z0-9]+")
 _TOKEN = re.compile(r"[A-Za-z0-9]++(?:[_@./:-]++[A-Za-z0-9]++)*+")
 _UNLIKE_A_WORD = re.compile(r"[0-9_@]|[a-z][A-Z]|^[A-Z]+$|[A-Za-z]{2}\.[a-z]{2}|/[^/]*/")
@@ -80,12 +81,16 @@ def used_by(reply: Message, vocabulary: Set[str]) -> list[Spellings]:
                 found.append((argument, *(part[0] for part in parts)))
             else:
                 found += parts
-    sized = (tuple(value for value in spellings if _SHORTEST <= len(value) <= _LONGEST) for spellings in found)
+    values = ([_NO_CENTS.sub(r"\1", value) for value in spellings if len(value) <= _LONGEST] for spellings in found)
+    sized = (tuple(value for value in spellings if len(value) >= _SHORTEST) for spellings in values)
     return list(dict.fromkeys(filter(None, sized)))
 
 
 def _is_one_value(argument: str) -> bool:
-    return len(argument) <= _LONGEST and "\n" not in argument and len(argument.split()) <= _MOST_WORDS
+    if len(argument) > _LONGEST or "\n" in argument:
+        return False
+    words = argument.split()
+    return len(words) == 1 or (len(words) <= _MOST_WORDS and not argument.islower())
 
 
 def _arguments(text: str) -> Iterator[str]:
