@@ -112,11 +112,10 @@ def _table(result: Replay, width: int) -> Table:
 
 def legend(result: Replay) -> str:
     spent = "cost" if result.verdict.priced else "tokens sent"
-    marks = f"* no other row beats it on both {spent} and facts kept" + "   ! fewer tokens, higher cost" * bool(
-        result.verdict.dearer
-    )
+    lines = [f"* no other row beats it on both {spent} and facts kept"]
+    lines += ["! it sends fewer tokens than none, but costs more"] * bool(result.verdict.dearer)
     facts = counted(result.rows[0].facts_needed, "fact")
-    return f"{marks}\nover: requests that overflow   kept: of the {facts} that later turns used"
+    return "\n".join([*lines, f"over: requests that overflow   kept: of the {facts} that later turns used"])
 
 
 def _show_stages(out: Console, found: Findings) -> None:

@@ -58,7 +58,7 @@ def heading(result: Replay) -> list[str]:
     estimated = "" if result.exact else " Token counts are estimates."
     lines = [f"{what}: {counted(none.requests, 'turn')} on {model_names(result)}, priced {cache}.{estimated}"]
     if len(result.rows) > 1:
-        budget = f"Budget{'s' * (len(budgets) > 1)}: {', '.join(f'{budget:,}' for budget in budgets)} tokens"
+        budget = f"Budget{'s' * (len(budgets) > 1)}: {' and '.join(f'{budget:,}' for budget in budgets)} tokens"
         if none.peak_tokens <= min(budgets):
             lines.append(f"{budget}. Every request already fits: the largest takes {none.peak_tokens:,}.")
         else:

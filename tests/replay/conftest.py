@@ -1,0 +1,1 @@
+from tests.llm.server import server  # noqa: F401

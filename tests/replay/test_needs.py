@@ -1,0 +1,66 @@
+import pytest
+
+from ctxcli.formats import read_value
+from ctxcli.replaying.needs import Needs, Texts
+from ctxcli.replaying.values import holds, plain, used_by
+from ctxcli.transcript import Call, Message
+from tests.builders import assistant, calling, result, system, user
+
+FILLER = [assistant("noted."), user("go on")]
+
+
+def needed(*messages):
+    *_, (_, facts) = Needs(read_value(list(messages)).steps, Texts()).each_turn()
+    return {fact.text for fact in facts}
+
+
+@pytest.mark.parametrize(
+    ("said", "reply", "facts"),
+    [
+        ("my order is XG20240987", "Order XG20240987 has shipped.", {"XG20240987"}),
+        ("mail me at a.b@example.com", "I wrote to a.b@example.com.", {"a.b@example.com"}),
+        ("the limit is $1,500", "That is under 1500.", {"1500"}),
+        ("it fails in src/app/jobs.py", "I will open src/app/jobs.py now.", {"src/app/jobs.py"}),
+        ("we stay in Fort William", "Your room in Fort William is ready.", {"Fort William"}),
+        ("ask for Priya", "I spoke to Priya Raman.", {"Priya"}),
+        ("订单号是XG20240987，我叫林晓雯", "林晓雯，您的订单XG20240987已发货。", {"XG20240987", "林晓雯"}),
+        ("请送到杭州市滨江区", "会送到杭州市滨江区。", {"杭州市滨江区"}),
+        ("谢谢，明白了，请尽快发货", "谢谢，明白了，我们会尽快发货。", set()),
+        ("the parcel has a Label and a label", "Here is the Label for the parcel.", set()),
+        ("the code is 148213", "Try 4821.", set()),
+        ("nothing of note", "Your new ticket is TK-55802.", set()),
+    ],
+)
+def test_a_value_or_name_from_earlier_is_needed(said, reply, facts):
+    assert needed(user(said), *FILLER, assistant(reply)) == facts
+
+
+def test_what_the_prompt_or_the_newest_messages_supply_is_not_needed():
+    start = [system("The shop is S-100."), user("S-100, A-200, B-300 and C-400"), assistant("noted.")]
+    newest = [user("check A-200"), calling("a"), result("a", "found B-300")]
+    assert needed(*start, *newest, assistant("S-100, A-200, B-300 and C-400")) == {"C-400"}
+
+
+def test_an_older_result_of_the_same_turn_is_not_among_the_newest():
+    steps = [user("go"), calling("a"), result("a", "id P-111"), calling("b"), result("b", "id P-222")]
+    assert needed(*steps, assistant("P-111 and P-222")) == {"P-111"}
+
+
+def test_arguments_of_a_call_count_however_json_spells_them():
+    found = result("a", '{"city": "\\u676d\\u5dde\\u5e02", "cabin": "economy", "due": "348.00", "log": "x\\nERR_42"}')
+    arguments = {"to": ["杭州市"], "seat": {"cabin": "economy"}, "pay": 348.0, "run": "grep -r ERR_42 .\nls", "n": 1}
+    call = calling("b", arguments=arguments)
+    assert needed(user("go"), calling("a"), found, *FILLER, call) == {"杭州市", "economy", "348", "ERR_42"}
+
+
+def test_a_value_must_stand_on_its_own():
+    assert holds("订单4821号", "4821")
+    assert holds("148213 and 4821", "4821")
+    assert not holds("148213", "4821")
+
+
+@pytest.mark.parametrize("unit", ["a", "1", "A", "Ab ", "1,", "a-", "\\", "杭", "QUJD+/", "/", "["])
+def test_a_huge_reply_gives_no_huge_values(unit):
+    text = unit * (200_000 // len(unit))
+    values = used_by(Message("assistant", (plain(text),), (Call("a", "run", text),)), set())
+    assert all(len(value) <= 80 for spellings in values for value in spellings)
