@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -83,6 +83,9 @@ class Choices:
         )
 
 
+CHOICE_NAMES = tuple(choice.name for choice in fields(Choices))
+
+
 def _whole(text: str) -> str:
     """Arguments that are not valid in the locale arrive as lone surrogates, which a tokenizer refuses."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
@@ -144,8 +147,8 @@ def _passages(docs: str | Path | Sequence[Mapping[str, Any]]) -> Iterable[Passag
 
 
 def _passage(entry: object, place: str) -> Passage:
-    fields = {str(key).lower(): value for key, value in entry.items()} if isinstance(entry, Mapping) else {}
-    text, score, source, topic = (fields.get(key) for key in ("text", "score", "source", "topic"))
+    given = {str(key).lower(): value for key, value in entry.items()} if isinstance(entry, Mapping) else {}
+    text, score, source, topic = (given.get(key) for key in ("text", "score", "source", "topic"))
     if not isinstance(text, str):
         raise CtxError('a passage needs a "text"', place, 'Write {"text": "...", "score": 0.8, "source": "faq.md"}.')
     try:

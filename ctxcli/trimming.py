@@ -58,11 +58,11 @@ def trim_transcript(
         outcome = Trimmer(transcript, model, workspace, options, target).trim(transcript.steps)
         if not outcome.fits:
             raise cannot_fit(outcome, target, transcript.place())
-        request = formats.write(transcript, outcome.steps, printing.shape, printing.keep_metadata)
         tokens = _recount(transcript, outcome, meter)
         if tokens <= budget:
             break
         target = outcome.tokens - (tokens - budget)
+    output_limit = None
     warnings = outcome.journal.warnings + _cautions(transcript, outcome, meter, budget)
     if model.warning and options.max_tokens is not None:
         warnings.append(model.warning)
@@ -70,12 +70,13 @@ def trim_transcript(
         free = max(0, model.window - tokens)
         asked = transcript.envelope.max_output
         if printing.clamp_output and asked and asked > free > 0:
-            request = formats.write(transcript, outcome.steps, printing.shape, printing.keep_metadata, free)
+            output_limit = free
             warnings.append(f"lowered the output limit from {asked:,} to {free:,} tokens, which is all that fits")
         elif tokens > _NEARLY_FULL * model.window or (asked or 0) > free:
             hint = "; --clamp-output lowers the record's limit to that" if asked and asked > free > 0 else ""
             share = f"{tokens / model.window:.0%} of the {model.window:,}-token window"
             warnings.append(f"the request takes {share}, so {free:,} tokens of output still fit{hint}")
+    request = formats.write(transcript, outcome.steps, printing.shape, printing.keep_metadata, output_limit, model.name)
     before = meter.request(transcript.steps)
     return Trimmed(request, model, budget, before, tokens, tuple(outcome.journal.changes), tuple(warnings))
 

@@ -1,6 +1,7 @@
 """The two kinds of line in a note, and what each is worth."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +15,10 @@ class Fact:
     was: str = ""  # the value that it replaced
     record: int = 0  # which of the records in a tool's output it belongs to
 
+    @property
+    def is_stated(self) -> bool:
+        return not self.tool
+
 
 @dataclass(frozen=True, slots=True)
 class Quote:
@@ -24,6 +29,7 @@ class Quote:
     day: str = ""  # ISO date, in UTC
     speaker: str = ""
     whole: bool = False
+    is_stated: ClassVar[bool] = False  # only a fact can be one of the user's own
 
 
 Entry = Fact | Quote

@@ -30,10 +30,11 @@ def without_speaker(text: str) -> tuple[str, str]:
 
 def searchable(quote: Quote) -> Document:
     words = terms(quote.text)
+    says_something = bool(words)
     with suppress(ValueError):
         words += date_terms(date.fromisoformat(quote.day))
     speaker = terms(quote.speaker or without_speaker(quote.text)[0])
-    return Document(tuple(words), speaker[0] if speaker else "")
+    return Document(tuple(words), speaker[0] if speaker else "", says_something)
 
 
 def passages(text: str) -> list[tuple[str, frozenset[str]]]:

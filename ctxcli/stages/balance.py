@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from ctxcli.stages.composer import ESSENTIAL_DENSITY, Composer
+from ctxcli.stages.composer import Composer
 from ctxcli.stages.edits import Edit, Shorten
 from ctxcli.stages.mask import MARKER_TOKENS, masked
 from ctxcli.stages.note_room import recent_sizes, worth_writing
@@ -11,6 +11,7 @@ from ctxcli.stages.view import View
 
 _ALWAYS_ALLOWED = 6000  # tokens of note; past this it takes at most a quarter of the room
 _MOST_FOR_RECENT = 0.5
+_FOR_ESSENTIALS = 250  # tokens that recall never takes from the user's own facts
 _MODEL_SUMMARY = 600  # tokens
 
 
@@ -50,7 +51,7 @@ class Balance(Writer):
         composer = Composer(view, room)
         prose, report = model_prose(view, composer, min(room, _MODEL_SUMMARY), lambda position: True)
         if share := _recall_share(view):
-            composer.add_facts(leave=int(share * room / 2), least=ESSENTIAL_DENSITY)
+            composer.add_essentials(leave=min(int(share * room / 2), max(0, room - _FOR_ESSENTIALS)))
             recall(view, composer.selection, leave=int((1 - share) * composer.selection.room))
         composer.add_facts(prose=lambda position: not prose)
         reason = "facts, and messages that bear on the question" if share else "the facts of what was removed"

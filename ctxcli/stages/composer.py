@@ -22,10 +22,11 @@ _REPEATED = 0.25  # added to a value's weight for each further mention, up to `_
 _MOST_REPEATS = 4
 _OPENING_FACTS = 8  # what the user says first tends to hold for the whole conversation
 _OPENING = 4.0
+_OF_ONE_LABEL = 5  # more values than this under one label are a list of things discussed, and only its ends matter
 _CHANGED = 12.0
 _OWNER = 8.0
 _FEW_NAMES = 2  # more are a list of options
-ESSENTIAL_DENSITY = 1.0  # worth per token that only the user's identifiers, contacts and rules reach
+_ESSENTIAL = 1.0  # worth per token that only the user's identifiers, contacts and rules reach
 
 
 class Composer:
@@ -38,12 +39,19 @@ class Composer:
         # Estimates err a little either way, so a little too much is chosen and the least wanted is dropped.
         self.selection = Selection(body + body // 25, visible, view.workspace.count)
 
-    def add_facts(self, leave: int = 0, least: float = 0.0, prose: Callable[[int], bool] = lambda _: True) -> None:
-        """`prose` says, by position, whether a clause that holds no value may be quoted."""
+    def add_essentials(self, leave: int = 0) -> None:
+        """The user's identifiers, contacts and rules, and whatever they changed."""
         offers, weights = self._offers
-        if least >= ESSENTIAL_DENSITY:
-            offers = [o for o in offers if any(weights[value] >= _CHANGED for value, _ in o.candidate.values)]
-        self.selection.fill([o for o in offers if o.candidate.values or prose(o.order[0])], weights, leave, least)
+        self.selection.fill([offer for offer in offers if offer.candidate.entry.is_stated], weights, leave, _ESSENTIAL)
+        weighty = {value for value, weight in weights.items() if weight >= _CHANGED}
+        holding = [offer for offer in offers for value, _ in offer.candidate.values if value in weighty]
+        self.selection.fill(holding, weights, leave, _ESSENTIAL)
+
+    def add_facts(self, prose: Callable[[int], bool] = lambda position: True) -> None:
+        """Fill the rest of the note. `prose` says whether a message may be quoted for more than its values."""
+        self.add_essentials()
+        offers, weights = self._offers
+        self.selection.fill([offer for offer in offers if offer.candidate.values or prose(offer.order[0])], weights)
 
     def stated(self) -> list[tuple[int, Fact]]:
         """The user's own facts that still hold, each with the position at which it was said."""
@@ -120,7 +128,7 @@ class Composer:
             weights[value] *= 1 + _REPEATED * min(repeats, _MOST_REPEATS)
         for owner in self._owners():
             weights[owner] = max(weights.get(owner, 0.0), _OWNER)
-        return self._with_opening(self._with_changes(offers, weights), weights), weights
+        return self._with_opening(_without_long_lists(self._with_changes(offers, weights), weights), weights), weights
 
     def _owners(self) -> Iterator[str]:
         """The names last mentioned before each phone number or address that the assistant gave."""
@@ -169,6 +177,18 @@ class Composer:
         for value in first:
             weights[value] *= _OPENING
         return offers
+
+
+def _without_long_lists(offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
+    by_label: dict[str, dict[str, None]] = {}
+    for offer in offers:
+        if isinstance(entry := offer.candidate.entry, Fact) and entry.is_stated and entry.kind == "id":
+            by_label.setdefault(entry.label, {})[entry.value] = None
+    middle = {value for values in by_label.values() for value in list(values)[2 : 2 - _OF_ONE_LABEL]}
+    if not middle:
+        return offers
+    weights.update({value: weights[value] / 10 for value in middle})
+    return [o for o in offers if not (isinstance(e := o.candidate.entry, Fact) and e.is_stated and e.value in middle)]
 
 
 def visible_text(item: Item) -> str:

@@ -32,7 +32,7 @@ def to_remember(whole: View) -> tuple[tuple[StoredFact, ...], str]:
         facts[key] = StoredFact(key, fact.label, ", ".join(dict.fromkeys([*values, fact.value])), said)
     # A contact detail inside a quotation would outlive the fact that replaces it.
     replaceable = {fact.value for _, fact in stated if fact.kind in CONTACT_KINDS} | composer.changes.outdated
-    composer.selection.exclude(lambda entry: _is_stated(entry) or any(v in _words(entry) for v in replaceable))
+    composer.selection.exclude(lambda entry: entry.is_stated or any(v in _words(entry) for v in replaceable))
     composer.add_facts()
     return tuple(facts.values()), "\n".join(composer.lines())
 
@@ -67,10 +67,6 @@ def _key(fact: Fact) -> str:
     if any(value.kind == "amount" for value in find_values(fact.value)) or re.search("(?i)budget|预算", fact.value):
         return "rule:spending"
     return "rule:" + " ".join(sorted({term for term in terms(fact.value) if not term.isdigit()}))
-
-
-def _is_stated(entry: Entry) -> bool:
-    return isinstance(entry, Fact) and not entry.tool
 
 
 def _words(entry: Entry) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ctxcli.markers import Note
 from ctxcli.notes.entries import Quote
-from ctxcli.notes.quoting import passages
+from ctxcli.notes.quoting import passages, searchable
 from ctxcli.notes.selection import Selection, text_of
 from ctxcli.stages.composer import Composer
 from ctxcli.stages.edits import Edit
@@ -48,7 +48,7 @@ def recall(view: View, selection: Selection, leave: int = 0) -> None:
     misses = 0
     for number, tokens in ranked:
         position, quote = quotes[number]
-        if selection.holds(quote.text):
+        if selection.holds(quote.text) or not workspace.once(searchable, quote).says_something:
             continue
         if tokens > (longest_question if quote.role == "user" else _LONG_REPLY):
             quote = _matching_part(view, quote, asked)

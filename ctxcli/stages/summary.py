@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from ctxcli.markers import Note
 from ctxcli.notes.layout import as_continuation, body_of
-from ctxcli.stages.composer import ESSENTIAL_DENSITY, Composer
+from ctxcli.stages.composer import Composer
 from ctxcli.stages.edits import Drop, Edit, Report
 from ctxcli.stages.items import Item, Kind
 from ctxcli.stages.note_room import reserve_behind_recent
@@ -59,7 +59,7 @@ def model_prose(view: View, composer: Composer, room: int, covers: Callable[[int
     if summarizer is None or length < _SHORTEST_PROSE:
         return "", []
     anchors = Composer(view, room - length)
-    anchors.add_facts(least=ESSENTIAL_DENSITY)
+    anchors.add_essentials()
     prose, report = _ask(summarizer, view, length, tuple(anchors.values()), covers)
     prose = view.workspace.shorten(as_continuation("\n" + prose).strip(), length) if prose else ""
     if prose:

@@ -32,6 +32,7 @@ _ASKED_DATE = re.compile(
 class Document:
     terms: tuple[str, ...]
     speaker: str = ""  # as a search term
+    says_something: bool = True
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _ERROR_LINE = re.compile(
     r"(?i:\b(?:error|fatal|failed|panic|exception|traceback)\b)|[a-z](?:Error|Exception)\b|错误|失败|异常"
 )
 _LONGEST_ERROR_LINE = 240
+_FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
 _HEAD_SHARE = 0.6
 _DEEPEST_JSON = 40
 
@@ -81,16 +82,18 @@ def _boundary(text: str, index: int, direction: int, reach: int) -> int:
             index = found + 1
             break
     for _ in range(32):
-        if not 0 < index < len(text) or not _is_joined(text[index - 1], text[index]):
+        if not 0 < index < len(text) or not _is_inside_a_character(text, index):
             break
         index += direction
     return index
 
 
-def _is_joined(before: str, after: str) -> bool:
-    is_flag = all("\U0001f1e6" <= character <= "\U0001f1ff" for character in (before, after))
+def _is_inside_a_character(text: str, index: int) -> bool:
+    before, after = text[index - 1], text[index]
+    if after in _FLAG_LETTERS:  # a flag is a pair of these
+        return (index - len(text[:index].rstrip(_FLAG_LETTERS))) % 2 == 1
     is_modifier = unicodedata.category(after).startswith("M") or "\U0001f3fb" <= after <= "\U0001f3ff"
-    return is_flag or is_modifier or "\u200d" in (before, after)
+    return is_modifier or "\u200d" in (before, after)
 
 
 def _shorten_json(text: str, max_tokens: int, count: Count) -> str | None:
