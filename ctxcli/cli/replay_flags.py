@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ctxcli.cli.command import flag
 from ctxcli.cli.count import BillingFlags
 from ctxcli.cli.flags import ModelFlags, ModelName
+from ctxcli.cli.output import tell
 from ctxcli.config import Config
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class CompareFlags:
         from ctxcli.replaying import Plan, strategies_named
         from ctxcli.replaying.expectations import read_expectations
 
+        if (name := config.flags.get("strategy")) and self.strategy == [name]:
+            tell(f"trying only {name}, the strategy in {config.path}; --strategy all tries the rest")
         return Plan(
             options,
             strategies_named(self.strategy or (), config),

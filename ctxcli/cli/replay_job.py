@@ -125,13 +125,14 @@ class ReplayJob:
         return model
 
     def _trim_flags(self, plan: Plan) -> tuple[str, ...]:
-        reading = {"format": self.source.format, "encoding": self.source.encoding}
+        reading = {"format": self.source.format, "encoding": self.source.encoding, "id": self.source.id}
         config = {"config": self.config.path} if self.config.named else {}
         groups = given(self.shaping, self.llm, self.memory, self.models)
         return as_words({"model": plan.model} | groups | reading | config)
 
     def _paths(self) -> tuple[str, ...]:
-        return tuple(path for path in self.source.paths if path != "-")[:_PATHS_IN_A_COMMAND]
+        lasting = (path for path in self.source.paths if path != "-" and not Path(path).is_fifo())
+        return tuple(lasting)[:_PATHS_IN_A_COMMAND]
 
     def _focus(self, result: Replay) -> list[int]:
         """The rows that get a closer look: those that the user named, or else the recommended one."""

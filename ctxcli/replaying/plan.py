@@ -1,6 +1,6 @@
 """What a replay is to compare, and how to count it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ctxcli.config import Config
@@ -10,6 +10,7 @@ from ctxcli.pricing import Catalog, Model
 from ctxcli.replaying.expectations import Expectation
 
 NO_TRIMMING = "none"
+_ALL = "all"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class Plan:
 
 
 def strategies_named(names: Sequence[str], config: Config) -> tuple[Strategy, ...]:
-    """With no names: the presets, and the strategies in `ctx.toml`. `none` needs no naming, as it is always there."""
-    wanted: Iterable[str] = names or (*PRESETS, *config.strategies)
+    """No names, or `all`: the presets and the strategies in `ctx.toml`. `none` is always there, named or not."""
+    wanted: list[str] = []
+    for name in names or [_ALL]:
+        wanted += [*PRESETS, *config.strategies] if name.strip().lower() == _ALL else [name]
     found = (find_strategy(name, config) for name in wanted if name.strip().lower() != NO_TRIMMING)
     return tuple({strategy.name: strategy for strategy in found}.values())

@@ -18,6 +18,7 @@ from ctxcli.replaying.rows import Row
 from ctxcli.replaying.run import check_expectations, effort, nothing_to_replay
 from ctxcli.replaying.survey import Sizes, Survey, fingerprint, sizes_of
 from ctxcli.replaying.verdict import expense
+from ctxcli.stages.view import Settings
 from ctxcli.transcript import Transcript
 
 ENOUGH_HELD_OUT = 5  # conversations that needed a fact
@@ -82,10 +83,13 @@ def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
         hint = "Pass --input-price and --output-price."
         raise CtxError(f"--max-cost needs the price of {', '.join(broad.models)}, which is unknown", hint=hint)
     tried = list(zip(broad.candidates, broad.rows[1:], strict=True))
+    vary_recent = plan.options.settings.min_messages == Settings().min_messages  # a number that the user chose stays
     for strategies in _REFINED:
         known = [options for options, _ in tried]
         nearby = () if plan.budgets else sorted({options.max_tokens or 0 for options in known})
-        variants = [new for best in _leaders(tried, goal)[:strategies] for new in _variants(best, nearby, survey)]
+        variants = [
+            new for best in _leaders(tried, goal)[:strategies] for new in _variants(best, nearby, survey, vary_recent)
+        ]
         variants = [new for index, new in enumerate(variants) if new not in (*known, *variants[:index])]
         fine = _replay(logs, plan, variants, searched, "Refining")
         tried += zip(fine.candidates, fine.rows[1:], strict=True)
@@ -149,7 +153,7 @@ def _leaders(tried: list[tuple[TrimOptions, Row]], goal: Goal) -> list[TrimOptio
     return list(leaders.values())
 
 
-def _variants(options: TrimOptions, budgets: Sequence[int], survey: Survey) -> Iterator[TrimOptions]:
+def _variants(options: TrimOptions, budgets: Sequence[int], survey: Survey, vary_recent: bool) -> Iterator[TrimOptions]:
     """One change at a time: the budget, a main option of a stage, or the number of recent messages."""
     if (budget := options.max_tokens or 0) in budgets:
         at = budgets.index(budget)
@@ -164,5 +168,5 @@ def _variants(options: TrimOptions, budgets: Sequence[int], survey: Survey) -> I
                 changed = (*stages[:index], replace(stage, **{field.name: value}), *stages[index + 1 :])
                 if changed != stages:
                     yield replace(options, strategy=Strategy(options.strategy.name, changed))
-    for count in _MIN_MESSAGES:
+    for count in _MIN_MESSAGES if vary_recent else ():
         yield replace(options, settings=replace(options.settings, min_messages=count))

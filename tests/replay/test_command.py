@@ -1,3 +1,4 @@
+import cProfile
 import csv
 import io
 import json
@@ -96,8 +97,15 @@ def test_lost_names_the_turn_question_fact_source_and_stage(ctx, mode):
     flags = ("-s", "tokens", "--max-tokens", 500, mode, "--lost")
     (miss,) = ctx("replay", *flags, "--json", stdin=jsonl(support_chat())).json["strategies"][1]["lost"]
     assert miss == {
-        "conversation": "stdin", "turn": 32, "question": "which order was that?", "fact": "XG20240987",
-        "source_role": "user", "source_message": 2, "source_line": 2, "stage": "tokens", "expected": False,
+        "conversation": "stdin",
+        "turn": 32,
+        "question": "which order was that?",
+        "fact": "XG20240987",
+        "source_role": "user",
+        "source_message": 2,
+        "source_line": 2,
+        "stage": "tokens",
+        "expected": False,
         "source_text": "my order number is XG20240987.",
     }
     shown = ctx("replay", *flags, stdin=support_chat()).out
@@ -265,7 +273,21 @@ def test_text_is_tokenized_once_for_all_strategies():
     assert tokenized_once(40)["times_tokenized"] == 1
 
 
-def test_stable_requests_stop_growing_with_the_history():
-    row = ctxcli.replay(made_up_chat(300), strategy="summary", max_tokens=2000, stable=True)["strategies"][1]
-    assert row["peak_tokens"] <= 2000
-    assert sum(stage["summaries_written"] for stage in row["stages"]) < 30
+def test_the_work_of_a_stable_turn_does_not_grow_with_the_history():
+    def calls(turns):
+        with cProfile.Profile() as profile:
+            ctxcli.replay(made_up_chat(turns), strategy=["tokens", "summary"], max_tokens=500, stable=True)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(20)
+    assert calls(600) <= 4.8 * calls(150)
+
+
+def test_all_widens_what_the_config_narrows(ctx):
+    Path("ctx.toml").write_text('strategy = "ours"\nstable = true\n[strategies.ours]\nstages = ["mask"]\n')
+    narrow, wide = (ctx("replay", *flags, "--json", stdin=small_talk(3)) for flags in ([], ["-s", "all"]))
+    assert (narrow.json["settings"]["strategies"], wide.json["settings"]["strategies"]) == (
+        ["ours"],
+        [*PRESETS, "ours"],
+    )
+    assert "--strategy all" in narrow.err

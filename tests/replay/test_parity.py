@@ -66,7 +66,9 @@ def test_each_request_is_what_the_trim_command_prints(ctx, name, budget, strateg
     st.sampled_from(list(PRESETS)),
     st.integers(60, 1200),
     st.booleans(),
-    st.sampled_from([{}, {}, {"pin": ["order=XG1"]}, {"keep_turns": 2}, {"max_messages": 5}]),
+    st.sampled_from(
+        [{}, {}, {"pin": ["order=XG1"]}, {"keep_turns": 2}, {"max_messages": 5}, {"summary_role": "system"}]
+    ),
 )
 def test_generated_conversations(said, spell, strategy, budget, stable, choices):
     record = spell(said)

@@ -23,7 +23,7 @@ from ctxcli.transcript import Json
 if TYPE_CHECKING:
     from ctxcli.replaying.answers import Comparison
 
-_FRONTIER_KEY = "◆ stable, ● per turn. No other row beats those on the dotted line. Click one to see it."
+_FRONTIER_KEY = "◆ stable, ● per turn. The dotted line joins the unbeaten. Click to choose."
 _DIGITS = {None: " ", "kept": "0", "added": "0", "merged": "0", "shortened": "1", "dropped": "2"}
 
 
