@@ -69,7 +69,3 @@ def kept(strategy: str, crowded: bool = False, chats: int = 3, probes: int = 8) 
 def main() -> None:
     for strategy in ("tokens", "relevance", "auto"):
         print(f"{strategy}: {kept(strategy):.0%} kept; with four times the questions, {kept(strategy, True):.0%}")
-
-
-if __name__ == "__main__":
-    main()

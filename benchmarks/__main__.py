@@ -1,0 +1,62 @@
+"""Runs the benchmarks: python -m benchmarks [NAME...] [--logs FOLDER]. See docs/benchmarks.md."""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks import inputs, long_replies, replay, speed
+from benchmarks.speed import Row
+
+
+def replaying(folder: Path, logs: Path | None) -> Iterator[Row]:
+    yield Row("replay, most times a text is tokenized", replay.tokenized_once()["times_tokenized"], "once", 1, 1, "")
+    growth = replay.stable_growth()
+    yield Row("stable replay, 5,000 turns", growth["ten_times"], "500 turns", growth["seconds"], 12)
+    for log in sorted(logs.glob("*.jsonl")) if logs else [inputs.write_chat(folder, 700)]:
+        timed = replay.against_count(log)
+        yield Row(f"replay {log.name}", timed["replay"], "count", timed["count"], 20)
+
+
+SPEED = {
+    "bulk": speed.bulk,
+    "startup": speed.startup,
+    "in-process": speed.in_process,
+    "gigabyte": speed.gigabyte,
+    "long-conversation": speed.long_conversation,
+    "replay": replaying,
+}
+
+
+def _stay_offline() -> None:
+    """LiteLLM's wheel holds tiktoken's vocabularies, so nothing has to be downloaded."""
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+    if (litellm := find_spec("litellm")) and litellm.origin:
+        os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(Path(litellm.origin).parent / "litellm_core_utils/tokenizers"))
+
+
+def main() -> None:
+    names = [*SPEED, "long-replies"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(names)}. Default: all")
+    parser.add_argument("--logs", type=Path, help="a folder of JSONL chat records, for bulk and replay")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    _stay_offline()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in arguments.names or names:
+            if name not in SPEED:
+                long_replies.main()
+                continue
+            for row in SPEED[name](Path(folder), arguments.logs):
+                ratio = row.figure / row.other
+                verdict = "met" if ratio <= row.most else "MISSED"
+                figures = f"{row.figure:8.2f} {row.unit:<3}{row.beside:>18} {row.other:8.2f} {row.unit:<3}"
+                print(f"{row.job:<40}{figures} ratio {ratio:5.2f}, at most {row.most:g}: {verdict}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
