@@ -1,12 +1,14 @@
 """Runs the benchmarks: python -m benchmarks [NAME...] [--logs FOLDER]. See docs/benchmarks.md."""
 
 import argparse
+import compileall
 import os
 import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+import ctxcli
 from benchmarks import inputs, long_replies, replay, speed
 from benchmarks.speed import Row
 
@@ -46,6 +48,7 @@ def main() -> None:
     if unknown := set(arguments.names) - set(names):
         parser.error(f"no benchmark is called {unknown.pop()}")
     _stay_offline()
+    compileall.compile_dir(Path(ctxcli.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.names or names:
             if name not in SPEED:

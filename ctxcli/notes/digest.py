@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote, Statement
 from ctxcli.notes.quoting import without_speaker
-from ctxcli.text import cues
+from ctxcli.text import cues, lazy
 from ctxcli.text.clauses import clauses
 from ctxcli.text.language import sentences
 from ctxcli.text.machine_output import OutputValue, output_values
@@ -30,9 +30,9 @@ _WEIGHTS = {
     "term": (0.6, 0.0),
 }
 _CHANGEABLE = CONTACT_KINDS | {"date", "time", "amount", "id"}
-_FENCED = re.compile(r"```[^\n`]{0,40}\n?([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?")
-_SUB_ITEM = re.compile(r":? {0,4}\n {2,12}[-*•] ")  # stays with its list item, or its figures would lose their owner
-_CURRENT = re.compile(r" \(current\)|（现为此）")
+_FENCED = lazy.pattern(r"```[^\n`]{0,40}\n?([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?")
+_SUB_ITEM = lazy.pattern(r":? {0,4}\n {2,12}[-*•] ")  # stays with its list item, or its figures would lose their owner
+_CURRENT = lazy.pattern(r" \(current\)|（现为此）")
 _LONGEST_SENTENCE = 600  # characters; anything longer is data, and gives only its values
 _FEW_VALUES = 3  # one among many more is probably an option that was listed, not a thing that was agreed
 _FEW_OUTPUT_VALUES = 25

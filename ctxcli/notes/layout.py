@@ -10,12 +10,12 @@
 This is version 1 of a stored format; see `ctxcli.markers`.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from ctxcli.markers import Note, note_of
 from ctxcli.notes.entries import Entry, Fact, Quote
+from ctxcli.text import lazy
 from ctxcli.text.language import Language
 from ctxcli.text.machine_output import kind_of
 from ctxcli.text.values import find_values
@@ -49,11 +49,11 @@ _CHINESE = {
     " (current; was {})": "（当前；原为{}）",
 }
 _ENGLISH = {chinese: english for english, chinese in _CHINESE.items()}
-_SPOKEN = re.compile(r"(user|assistant|summary): |(用户|助手|摘要)：")
-_TOOL = re.compile(r"(?:tool|工具) ([^\s(]{1,80}(?:\([^()]{0,200}\))?)(?:: (.*))?")
-_DAY = re.compile(r"(\d{4}-\d\d-\d\d):")
-_FACT = re.compile(r"- ([^:：]{1,60})(?:: |：)(.+)")
-_REPLACED = re.compile(r"(.{1,300}?)(?: \(current; was (.+)\)|（当前；原为(.+)）)")
+_SPOKEN = lazy.pattern(r"(user|assistant|summary): |(用户|助手|摘要)：")
+_TOOL = lazy.pattern(r"(?:tool|工具) ([^\s(]{1,80}(?:\([^()]{0,200}\))?)(?:: (.*))?")
+_DAY = lazy.pattern(r"(\d{4}-\d\d-\d\d):")
+_FACT = lazy.pattern(r"- ([^:：]{1,60})(?:: |：)(.+)")
+_REPLACED = lazy.pattern(r"(.{1,300}?)(?: \(current; was (.+)\)|（当前；原为(.+)）)")
 
 
 def word(english: str, language: Language) -> str:

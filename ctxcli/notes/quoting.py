@@ -1,16 +1,16 @@
 """Messages as quotations, and quotations as documents to search."""
 
-import re
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
 from ctxcli.notes.entries import Quote
+from ctxcli.text import lazy
 from ctxcli.text.language import HAN, sentences
 from ctxcli.text.search import Document, date_terms
 from ctxcli.text.terms import terms
 from ctxcli.transcript import Message
 
-_SPEAKER = re.compile(rf"([A-Z][a-z]{{1,20}}|[{HAN}]{{2,3}})(?:: |：)")
+_SPEAKER = lazy.pattern(rf"([A-Z][a-z]{{1,20}}|[{HAN}]{{2,3}})(?:: |：)")
 _PASSAGE_SENTENCES = 2
 
 

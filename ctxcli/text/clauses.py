@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ctxcli.text import cues
+from ctxcli.text import cues, lazy
 from ctxcli.text.chinese import tagged
 from ctxcli.text.language import has_chinese
 from ctxcli.text.terms import COURTESY_WORDS, FUNCTION_WORDS, terms
 from ctxcli.text.values import Value
 
-_BREAK = re.compile(r"[，；]|; |: (?=\S)|, (?=(?:and|but|so|I|we|you|it|please|can|could|which|that|what|how)\b)")
-_WORD = re.compile(r"[\w'’]+")
+_BREAK = lazy.pattern(r"[，；]|; |: (?=\S)|, (?=(?:and|but|so|I|we|you|it|please|can|could|which|that|what|how)\b)")
+_WORD = lazy.pattern(r"[\w'’]+")
 # Words that say how something is asked or offered, rather than what.
 _FRAMING = {"like", "want", "wanted", "need", "help", "find", "looking", "look", "make", "confirm", "following"}
 _FRAMING |= {"details", "check", "know", "tell", "think", "now", "actually", "wish", "found", "going", "interested"}

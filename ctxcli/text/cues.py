@@ -2,9 +2,11 @@
 
 import re
 
+from ctxcli.text import lazy
+
 
 def _cue(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE | re.ASCII | re.VERBOSE)
+    return lazy.pattern(pattern, re.IGNORECASE | re.ASCII | re.VERBOSE)
 
 
 _RULE = _cue(

@@ -3,13 +3,15 @@
 import re
 from typing import Literal
 
+from ctxcli.text import lazy
+
 Language = Literal["en", "zh"]
 
 HAN = "\u3400-\u9fff"
-_HAN = re.compile(f"[{HAN}]")
-_LATIN_WORD = re.compile("[A-Za-z]+")
+_HAN = lazy.pattern(f"[{HAN}]")
+_LATIN_WORD = lazy.pattern("[A-Za-z]+")
 _ABBREVIATIONS = "".join(rf"(?<!\b{word}\.)" for word in ("Mr", "Ms", "Mrs", "Dr", "St", "No", "vs", "Apt", "[A-Za-z]"))
-_SENTENCE_END = re.compile(
+_SENTENCE_END = lazy.pattern(
     rf"(?<=[.!?]){_ABBREVIATIONS}(?<!^\d\.) +|(?<=[。！？])(?![。！？”」）])|(?<=[!?])(?=[{HAN}])| ?… ?|\n",
     re.MULTILINE,
 )

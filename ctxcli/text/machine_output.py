@@ -9,6 +9,7 @@ from itertools import count, islice
 import orjson
 
 from ctxcli.markers import MASKED
+from ctxcli.text import lazy
 from ctxcli.text.language import HAN, has_chinese
 from ctxcli.text.patterns import CHINESE_HOUSE, EMAIL, FILE_TYPES, ISO_DATE, URL
 
@@ -17,7 +18,7 @@ _IDENTIFYING = ("id", "error", "path", "symbol", "email", "url")
 _LONGEST_SHORT_LIST = 4  # in a longer one, a figure or a status says little without its whole row
 _WEIGHTS = {"id": 3.0, "error": 3.0, "path": 2.5, "symbol": 2.0, "email": 2.0, "url": 2.0, "date": 3.0, "code": 2.0}
 _WEIGHTS |= {"name": 1.0, "word": 0.5, "number": 0.3, "time": 0.2}
-_SHAPE = re.compile(
+_SHAPE = lazy.pattern(
     rf"""(?P<url>{URL}) | (?P<email>{EMAIL}) | (?P<date>{ISO_DATE})
     | (?P<time>(?:{ISO_DATE}[T ])?\d\d?:\d\d[\w:.+-]{{0,20}} | {ISO_DATE}T\d\d)
     | (?P<number>[-+$]?\d{{1,5}}(?:[.,]\d{{1,9}}){{0,4}}(?:%|[a-z]{{1,3}}|[KMGT]i?B)?)
@@ -30,12 +31,12 @@ _SHAPE = re.compile(
     | (?P<word>[\w.-]{{2,24}})""",
     re.ASCII | re.VERBOSE,
 )
-_TOKEN = re.compile(rf"{URL}|{EMAIL}|[\w/~][\w/.-]{{2,200}}", re.ASCII)
-_KEY_BEFORE = re.compile(rf"([A-Za-z_{HAN}][\w-]{{1,30}})[\"']?(?:[=：]|: ) ?[\"']?$")
-_KEY = re.compile(r"[\w.-]{1,40}")
-_ID_KEY = re.compile(r"(?:^|[_.-]|(?<=[a-z])(?=[A-Z]))(?i:ids?|no|number|ref|sku)$|[号码]$")
-_COMMAND = re.compile(r"```|^Action(?: Input)?:|</[\w-]{1,30}>\s{0,9}$", re.MULTILINE)
-_OUTPUT_OPENING = re.compile(
+_TOKEN = lazy.pattern(rf"{URL}|{EMAIL}|[\w/~][\w/.-]{{2,200}}", re.ASCII)
+_KEY_BEFORE = lazy.pattern(rf"([A-Za-z_{HAN}][\w-]{{1,30}})[\"']?(?:[=：]|: ) ?[\"']?$")
+_KEY = lazy.pattern(r"[\w.-]{1,40}")
+_ID_KEY = lazy.pattern(r"(?:^|[_.-]|(?<=[a-z])(?=[A-Z]))(?i:ids?|no|number|ref|sku)$|[号码]$")
+_COMMAND = lazy.pattern(r"```|^Action(?: Input)?:|</[\w-]{1,30}>\s{0,9}$", re.MULTILINE)
+_OUTPUT_OPENING = lazy.pattern(
     r"\s{0,9}(?:<[\w-]{1,30}[> ]|(?i:observation|(?:command |tool |execution )?(?:output|result)s?|stdout|stderr"
     r"|exit ?(?:code|status)|return ?code)\b[^\n]{0,60}?[:=\n]|\[File: |\{\s{0,9}\"|\$ |观察[：:]|执行结果[：:])"
 )

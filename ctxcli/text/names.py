@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from ctxcli.text import lazy
 from ctxcli.text.chinese import Word, tagged
 from ctxcli.text.terms import COURTESY_WORDS, FUNCTION_WORDS
 
 _CAPITALISED = r"[A-Z][\w&]{0,30}(?:['’-][A-Za-z]{1,20})?"
-_RUN = re.compile(rf"\b{_CAPITALISED}(?: (?:(?:of|of the|de|la|vs|&) )?{_CAPITALISED}){{0,7}}", re.ASCII)
+_RUN = lazy.pattern(rf"\b{_CAPITALISED}(?: (?:(?:of|of the|de|la|vs|&) )?{_CAPITALISED}){{0,7}}", re.ASCII)
 _NEVER_A_NAME = FUNCTION_WORDS | COURTESY_WORDS | {"no", "not", "id", "ids"}
 _NOT_IN_NAMES = frozenset("了是吗呢吧啊呀我你您")  # the tagger takes some unknown phrases for names
-_HEADING_END = re.compile(r"(?: \d{1,2})?(?: \([^()]{1,40}\))?:(?!\d)")  # as in "Total Price:", which is a label
-_BRANCH = re.compile(r"[(（][^()（）]{1,20}[)）]")  # as in a chain store's name
+_HEADING_END = lazy.pattern(r"(?: \d{1,2})?(?: \([^()]{1,40}\))?:(?!\d)")  # as in "Total Price:", which is a label
+_BRANCH = lazy.pattern(r"[(（][^()（）]{1,20}[)）]")  # as in a chain store's name
 
 
 def english_names(sentence: str) -> Iterator[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import re
 
+from ctxcli.text import lazy
 from ctxcli.text.language import HAN
 
 MONTHS = "january february march april may june july august september october november december".split()
@@ -63,11 +64,11 @@ _SHAPES = {
     "quantity": rf"""{_NUMBER}(?:{_ZH_UNIT}?{_RANGE}{_NUMBER})?\ ?{_ZH_UNIT}{_ZH_BOUND}
         | {_NUMBER}(?!\.\ )(?:[ -]?[A-Za-z]{{1,14}}\b)?""",
 }
-VALUE = re.compile(
+VALUE = lazy.pattern(
     r"(?<![\w/])(?:" + "|".join(f"(?P<{kind}>{shape})" for kind, shape in _SHAPES.items()) + ")", re.ASCII | re.VERBOSE
 )
 # The end of a Chinese street address. Where it begins is found from the words before it.
-CHINESE_HOUSE = re.compile(
+CHINESE_HOUSE = lazy.pattern(
     rf"(?:路|街|道|巷|弄|里|胡同)\ ?[甲乙]?\d{{1,5}}\ ?[号弄]"
     rf"(?:\ ?[{HAN}]{{0,8}}?\ ?[A-Z\d-]{{1,6}}\ ?(?:号楼|单元|[号栋幢座楼层室])){{0,4}}(?:\ ?\d{{3,4}}\b)?",
     re.ASCII | re.VERBOSE,

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 
+from ctxcli.text import lazy
 from ctxcli.text.cues import asks_for_recap
 from ctxcli.text.patterns import MONTHS
 from ctxcli.text.terms import terms
@@ -21,7 +22,7 @@ _MOST_POSTINGS = 2000
 _MOST_HITS = 120
 
 _MONTH_NAMES = "|".join(month if month != "may" else "(?-i:May)(?! I\\b)" for month in MONTHS)
-_ASKED_DATE = re.compile(
+_ASKED_DATE = lazy.pattern(
     rf"(?:\b(\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b({_MONTH_NAMES})\b(?: (\d\d?)(?!\d))?"
     r"|(?<!\d)(\d\d?)月(?:(\d\d?)[日号])?",
     re.IGNORECASE | re.ASCII,

@@ -8,12 +8,13 @@ from itertools import islice
 from typing import Any
 
 from ctxcli.markers import CUT
+from ctxcli.text import lazy
 from ctxcli.text.language import sentences
 
 Count = Callable[[str], int]
 
-_EARLIER_CUT = re.compile(rf"{re.escape(CUT)} (\d{{1,12}}) chars\]")
-_ERROR_LINE = re.compile(
+_EARLIER_CUT = lazy.pattern(rf"{re.escape(CUT)} (\d{{1,12}}) chars\]")
+_ERROR_LINE = lazy.pattern(
     r"(?i:\b(?:error|fatal|failed|panic|exception|traceback)\b)|[a-z](?:Error|Exception)\b|错误|失败|异常"
 )
 _LONGEST_ERROR_LINE = 240

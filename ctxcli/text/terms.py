@@ -1,9 +1,9 @@
 """The words of a text that are worth searching for."""
 
-import re
 from functools import cache, lru_cache
 from typing import Any
 
+from ctxcli.text import lazy
 from ctxcli.text.chinese import search_words
 from ctxcli.text.language import HAN, has_chinese
 
@@ -26,7 +26,7 @@ COURTESY_WORDS = frozenset(
 )
 _NEGATIONS = frozenset("no not don didn doesn isn wasn aren won haven 不 没 没有".split())
 _STOP_WORDS = FUNCTION_WORDS | COURTESY_WORDS | _NEGATIONS
-_RUN = re.compile(rf"[{HAN}]+|[^\W_{HAN}]{{1,60}}")
+_RUN = lazy.pattern(rf"[{HAN}]+|[^\W_{HAN}]{{1,60}}")
 # A stemmer cannot bring these back to the form that a question uses.
 _IRREGULAR = dict(
     pair.split(":")

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from ctxcli.text import lazy
 from ctxcli.text.chinese import tagged
 from ctxcli.text.language import HAN, has_chinese
 from ctxcli.text.names import chinese_names, english_names, noun_run_start
@@ -12,19 +13,19 @@ from ctxcli.text.terms import COURTESY_WORDS, FUNCTION_WORDS
 CONTACT_KINDS = frozenset({"phone", "email", "address", "person"})
 ANCHOR_KINDS = CONTACT_KINDS | {"anchor", "id", "url", "path", "error"}
 
-_INTRODUCTION = re.compile(
+_INTRODUCTION = lazy.pattern(
     rf"(?:\b[Mm]y name(?: is|['’]s)|\bunder the name(?: of)?) ([A-Z][\w'’-]{{1,30}}(?: [A-Z][\w'’-]{{1,30}}){{0,2}})"
     rf"|(?:我叫|我的名字[是叫]|(?:姓名|收[件货]人|联系人)[是：:]?)([{HAN}]{{2,4}})(?![{HAN}])"
 )
-_CODE_AFTER_ITS_LABEL = re.compile(r"\b(?i:id|code|reference|reservation|booking)(?: is|:)? ([A-Z]{5,10})\b")
-_ENGLISH_LABEL = re.compile(
+_CODE_AFTER_ITS_LABEL = lazy.pattern(r"\b(?i:id|code|reference|reservation|booking)(?: is|:)? ([A-Z]{5,10})\b")
+_ENGLISH_LABEL = lazy.pattern(
     r"(?:([A-Za-z'’-]{2,20}) )?([A-Za-z-]{2,20})\.?( is| was| are| to|['’]s|\*{0,2}:\*{0,2}| =)? ?[#(\"'`*]{0,2}$"
 )
-_LABEL_NOUNS = re.compile(
+_LABEL_NOUNS = lazy.pattern(
     r"(?:number|no|id|code|ref|reference|order|account|ticket|case|reservation|booking|invoice|serial|flight|model"
     r"|policy|card|sku|version|phone|mobile|cell|address|e-?mail|[号码]|订单|工单|账户|电话|手机|地址|邮箱)$"
 )
-_PHONE_WORDS = re.compile(r"phone|mobile|cell|\btel\b|\bcall\b|电话|手机|座机", re.IGNORECASE)
+_PHONE_WORDS = lazy.pattern(r"phone|mobile|cell|\btel\b|\bcall\b|电话|手机|座机", re.IGNORECASE)
 _CHINESE_LINKS = frozenset({"是", "为", "就是", "改成", "改为", "换成", "改", "成", "：", ":", " ", "还是"})
 
 
