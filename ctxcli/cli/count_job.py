@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ctxcli.batch import Source, each
 from ctxcli.cli.output import print_csv, print_json, tell, warn
@@ -23,7 +23,8 @@ _MOST_NAMED = 10  # conversations over --fail-over
 _MOST_REMEMBERED = 1000  # warnings that are not to be repeated
 
 
-class Counted(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Counted:
     """One conversation on one model."""
 
     model: str

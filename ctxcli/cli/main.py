@@ -30,9 +30,11 @@ app = typer.Typer(
 app.command("count")(count)
 app.command("trim")(trim)
 app.command("replay")(replay)
+app.command("check")(check)
 app.command("tune")(tune)
 app.command("strategies")(strategies)
 app.command("models")(models)
+app.add_typer(memory, name="memory")
 
 
 def _show_version(asked: bool) -> None:
@@ -55,12 +57,6 @@ def _root(
       ctx trim chat.jsonl --max-tokens 4000
       ctx replay logs/
     """
-
-
-app.add_typer(memory, name="memory")
-
-
-app.command("check")(check)
 
 
 def run() -> None:

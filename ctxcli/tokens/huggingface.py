@@ -22,7 +22,8 @@ def load(name: str) -> tuple[Tokenizer, Template | None]:
     """`name` is a tokenizer.json, a folder that holds one, or a name on the hub."""
     try:
         import jinja2  # noqa: F401
-        import tokenizers
+        from tokenizers import CompiledTokenizer
+        from tokenizers import Tokenizer as Definition
     except ImportError:
         raise missing_extra("--tokenizer with a tokenizer.json or a Hugging Face name", "hf") from None
     path = Path(name).expanduser()
@@ -38,14 +39,13 @@ def load(name: str) -> tuple[Tokenizer, Template | None]:
         raise CtxError("it has no tokenizer.json", name)
     definition = read_text(vocabulary)
     try:
-        loaded = tokenizers.Tokenizer.from_str(definition)
-    except Exception as error:  # the library raises nothing narrower
+        compiled: CompiledTokenizer = Definition.from_str(definition).compile()
+    except ValueError as error:
         raise CtxError(f"it is not a tokenizer.json: {error}", name) from error
-    loaded.no_truncation()
-    loaded.no_padding()
 
     def count(texts: Sequence[str]) -> list[int]:
-        return [len(ids) for ids in loaded.encode_batch(list(map(well_formed, texts)), add_special_tokens=False)]
+        batch = list(map(well_formed, texts))
+        return list(map(len, compiled.encode_batch(batch, add_special_tokens=False, padding=None, truncation=None)))
 
     return count, _template(name, find)
 

@@ -1,5 +1,6 @@
 """Checks the five promises on printed requests. It imports nothing from the product, and reads the JSON itself."""
 
+import itertools
 import json
 from collections import Counter
 from typing import NamedTuple
@@ -150,7 +151,7 @@ def _check_reasoning_items(logged, sent):
         return item.get("type"), item.get("id"), item.get("call_id")
 
     names = [name(item) for item in sent]
-    for item, following in zip(logged, logged[1:], strict=False):
+    for item, following in itertools.pairwise(logged):
         if item.get("type") == "reasoning":
             assert (name(item) in names) == (name(following) in names), "reasoning parted from its item"
 

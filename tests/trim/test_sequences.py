@@ -1,5 +1,6 @@
 """Ways in which trimmers break a request or lose its content."""
 
+import itertools
 import json
 
 import pytest
@@ -117,7 +118,7 @@ def test_a_cut_falls_between_characters(unit):
 def test_a_result_that_was_sent_stays_as_it_was_until_the_next_stable_cut():
     messages = agent_run(60)
     requests = [ctxcli.trim(messages[:end], max_tokens=6000, stable=True) for end in range(4, len(messages) + 1, 2)]
-    cuts = sum(later[: len(earlier)] != earlier for earlier, later in zip(requests, requests[1:], strict=False))
+    cuts = sum(later[: len(earlier)] != earlier for earlier, later in itertools.pairwise(requests))
     assert 2 <= cuts <= size(messages) // 3000
 
 
