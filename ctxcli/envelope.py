@@ -31,6 +31,7 @@ class Envelope:
     forced_tool: str | None = None
     parallel_calls: bool = True
     output_schema: Tool | None = None
-    thinking: bool = False
+    thinking: Literal["enabled", "adaptive"] | None = None
+    task_budget: bool = False  # the model is told how many tokens the whole task may take
     replays_reasoning: bool | None = None  # whether earlier turns' reasoning is sent again; None leaves it to the model
     cache_marks: CacheLife | None = None  # the lifetime that the request's cache breakpoints ask for

@@ -34,7 +34,8 @@ def read_envelope(record: _Object, api: Api) -> Envelope:
         forced_tool=forced,
         parallel_calls=record.get("parallel_tool_calls") is not False,
         output_schema=_output_schema(record, generation),
-        thinking=thinking.get("type") in ("enabled", "adaptive"),
+        thinking=thinking["type"] if thinking.get("type") in ("enabled", "adaptive") else None,
+        task_budget=bool(_object(record, "output_config").get("task_budget")),
         replays_reasoning=context == "all_turns" if context in ("all_turns", "current_turn") else None,
         cache_marks=_cache_marks(record) if api in ("anthropic", "chat") else None,
     )
@@ -80,7 +81,7 @@ def _tool_choice(record: _Object) -> tuple[ToolChoice, str | None]:
         if name := (_object(choice, "function") or choice).get("name"):
             return "required", str(name)
         choice = choice.get("mode") or choice.get("type")
-    return _CHOICES.get(str(choice).lower(), "auto"), None
+    return _CHOICES.get(str(choice or "auto").lower(), "auto"), None
 
 
 def _output_schema(record: _Object, generation: _Object) -> Tool | None:

@@ -6,8 +6,9 @@ from ctxcli.tokens.estimates import Estimate
 from ctxcli.tokens.framing import CountText, Layout, parsed, spaced
 from ctxcli.transcript import Message, Step
 
-_MESSAGE, _CALL, _ARGUMENT, _RESULT = 3, 30, 11, 12
-_THINKING_PROMPT, _SCHEMA_PROMPT = 29, 98
+_MESSAGE, _CALL, _PARALLEL_CALL, _ARGUMENT, _RESULT = 3, 35, 22, 12, 12
+_FURTHER_TOOL = 10
+_THINKING_PROMPT, _ADAPTIVE_PROMPT_4_6, _BUDGET_PROMPT, _SCHEMA_PROMPT = 29, 16, 36, 98
 
 
 def claude_tokenizer(family: Family) -> Estimate:
@@ -25,6 +26,7 @@ class AnthropicFraming:
         if message.role == "tool":
             return Layout(_RESULT, message.texts)
         fixed, texts = (1 if message.is_system else _MESSAGE), list(message.texts)
+        fixed += _PARALLEL_CALL * max(0, len(message.calls) - 1)
         for call in message.calls:
             value = parsed(call.arguments)
             arguments = value if isinstance(value, dict) else {"input": value}
@@ -38,9 +40,14 @@ class AnthropicFraming:
 
     def overhead(self, first: Message | None, count: CountText) -> int:
         envelope = self._envelope
-        total = 4 + _THINKING_PROMPT * envelope.thinking
+        total = (1 if self._family.version >= 4.8 else 4) + _BUDGET_PROMPT * envelope.task_budget
+        if envelope.thinking == "enabled":
+            total += _THINKING_PROMPT
+        elif envelope.thinking == "adaptive" and self._family.version < 4.7:
+            total += _ADAPTIVE_PROMPT_4_6
         if envelope.tools or envelope.hosted_tools:
             total += _tool_prompt(self._family)[envelope.tool_choice == "required"]
+        total += _FURTHER_TOOL * max(0, len(envelope.tools) - 1)
         for tool in envelope.tools:
             total += count(spaced({"description": tool.description, "name": tool.name, "parameters": tool.parameters}))
         if envelope.output_schema:

@@ -9,8 +9,10 @@ from ctxcli.tokens.typescript import tools_text
 from ctxcli.transcript import Call, Message, Step
 
 _MESSAGE = 4  # the role and the marks around it
+_CONSTRAINED = 4  # the mark on a reply that has to follow a schema
+_ENFORCED_ONLY = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"})
 # Encrypted reasoning grows with the tokens that it holds.
-_CIPHER_OVERHEAD, _CIPHER_CHARS_PER_TOKEN = 1050, 6.3
+_CIPHER_OVERHEAD, _CIPHER_CHARS_PER_TOKEN = 950, 6.4
 
 
 class OpenAiFraming:
@@ -21,6 +23,8 @@ class OpenAiFraming:
         self._reasons = self._channels or family.is_o_series
         self._call = (9 if self._channels else 3) + self._responses
         self.reply_frame = _MESSAGE + (2 if self._channels else 0)
+        if envelope.output_schema and not self._responses:
+            self.reply_frame += _CONSTRAINED
         by_default = family.maker == "openai" and family.version >= 5.6
         self.keeps_reasoning = by_default if envelope.replays_reasoning is None else envelope.replays_reasoning
 
@@ -62,10 +66,13 @@ class OpenAiFraming:
         if envelope.tools:
             sections.append(tools_text(envelope.tools))
             total += self._tools_constant(first is not None)
+            if self._channels and not envelope.tools[0].description:
+                total -= 1
             if envelope.forced_tool and not self._channels:
                 total += count(f"functions.{envelope.forced_tool}") + 6
         if envelope.output_schema:
             sections.append(_schema_text(envelope.output_schema))
+            total += self._schema_constant()
         if not sections:
             return total
         if first is None:
@@ -79,6 +86,11 @@ class OpenAiFraming:
         if self._channels:
             return (-1 if self._envelope.parallel_calls else 78) + 4 * after_system
         return -7 + 4 * after_system
+
+    def _schema_constant(self) -> int:
+        if self._responses:
+            return -self._channels - (0 if self._envelope.tools else 3)
+        return 0 if self._channels or self._envelope.tools else _CONSTRAINED
 
 
 def _schema_text(schema: Tool) -> str:
@@ -94,8 +106,9 @@ def _shown(schema: Any, depth: int = 0) -> Any:
         return [_shown(item, depth + 1) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: _shown(value, depth + 1)
-        for key, value in schema.items()
-        if not (key == "required" and isinstance(value, list)) and not (key == "additionalProperties" and not value)
-    }
+    return {key: _shown(value, depth + 1) for key, value in schema.items() if not _is_enforced(key, value)}
+
+
+def _is_enforced(key: str, value: Any) -> bool:
+    """A property may have a keyword's name, but its value is then a schema."""
+    return not isinstance(value, dict) and (key in _ENFORCED_ONLY or key in ("required", "additionalProperties"))
