@@ -16,8 +16,8 @@ from ctxcli.text.patterns import CHINESE_HOUSE, EMAIL, FILE_TYPES, ISO_DATE, URL
 _MOST_VALUES = 2000  # read from one output
 _IDENTIFYING = ("id", "error", "path", "symbol", "email", "url")
 _LONGEST_SHORT_LIST = 4  # in a longer one, a figure or a status says little without its whole row
-_WEIGHTS = {"id": 3.0, "error": 3.0, "path": 2.5, "symbol": 2.0, "email": 2.0, "url": 2.0, "date": 3.0, "code": 2.0}
-_WEIGHTS |= {"name": 1.0, "word": 0.5, "number": 0.3, "time": 0.2}
+_WEIGHTS = {"id": 3.0, "error": 3.0, "path": 2.5, "symbol": 2.0, "email": 2.0, "url": 2.0, "date": 3.0, "code": 3.0}
+_WEIGHTS |= {"name": 1.5, "word": 0.5, "number": 0.3, "time": 0.2}
 _SHAPE = lazy.pattern(
     rf"""(?P<url>{URL}) | (?P<email>{EMAIL}) | (?P<date>{ISO_DATE})
     | (?P<time>(?:{ISO_DATE}[T ])?\d\d?:\d\d[\w:.+-]{{0,20}} | {ISO_DATE}T\d\d)
