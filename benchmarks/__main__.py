@@ -4,23 +4,11 @@ import argparse
 import compileall
 import os
 import tempfile
-from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
 import ctxcli
-from benchmarks import inputs, long_replies, replay, speed
-from benchmarks.speed import Row
-
-
-def replaying(folder: Path, logs: Path | None) -> Iterator[Row]:
-    yield Row("replay, most times a text is tokenized", replay.tokenized_once()["times_tokenized"], "once", 1, 1, "")
-    growth = replay.stable_growth()
-    yield Row("stable replay, 5,000 turns", growth["ten_times"], "500 turns", growth["seconds"], 12)
-    for log in sorted(logs.glob("*.jsonl")) if logs else [inputs.write_chat(folder, 700)]:
-        timed = replay.against_count(log)
-        yield Row(f"replay {log.name}", timed["replay"], "count", timed["count"], 20)
-
+from benchmarks import long_replies, replay, speed
 
 SPEED = {
     "bulk": speed.bulk,
@@ -28,7 +16,7 @@ SPEED = {
     "in-process": speed.in_process,
     "gigabyte": speed.gigabyte,
     "long-conversation": speed.long_conversation,
-    "replay": replaying,
+    "replay": replay.replay,
 }
 
 

@@ -47,7 +47,7 @@ def count(
     reading: InputFlags,
     config: Config,
 ) -> None:
-    """Show the tokens and cost of each turn, and when the window runs out.
+    """Show the tokens and cost of each turn.
 
     \b
     Examples:

@@ -37,7 +37,7 @@ def models(
     reading: InputFlags,
     config: Config,
 ) -> None:
-    """Show models' limits and prices, or find the cheapest that fit a log.
+    """Show models' limits and prices, or those that fit a log.
 
     \b
     Examples:

@@ -6,7 +6,7 @@ from ctxcli.config import Config
 
 @command
 def strategies(config: Config, as_json: AsJson = False) -> None:
-    """List the presets, your own strategies, and the stages with their options.
+    """List the strategies, and the stages with their options.
 
     \b
     Examples:

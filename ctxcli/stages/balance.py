@@ -52,7 +52,7 @@ class Balance(Writer):
         prose, report = model_prose(view, composer, min(room, _MODEL_SUMMARY), lambda position: True)
         if share := _recall_share(view):
             composer.add_essentials(leave=min(int(share * room / 2), max(0, room - _FOR_ESSENTIALS)))
-            recall(view, composer.selection, leave=int((1 - share) * composer.selection.room))
+            recall(view, matches(view), composer.selection, leave=int((1 - share) * composer.selection.room))
         composer.add_facts(prose=lambda position: not prose)
         reason = "facts, and messages that bear on the question" if share else "the facts of what was removed"
         return [*report, *composer.edits(reason, prose)]

@@ -46,12 +46,12 @@ class History:
         self._indexed = len(self.items)
         return self._index, self._quotes
 
-    def search(self, query: str, before: int | None = None) -> Matches:
+    def search(self, query: str, before: int, hits: int) -> Matches:
         """One request searches for the same words several times, so the last answer is kept."""
         index, quotes = self.searchable()
-        key = (query, before, len(quotes))
+        key = (query, before, hits, len(quotes))
         if self._last_search is None or self._last_search[0] != key:
-            self._last_search = (key, index.search(query, before=before))
+            self._last_search = (key, index.search(query, before=before, hits=hits))
         return self._last_search[1]
 
     def _quotes_in(self, item: Item) -> list[Quote]:

@@ -10,37 +10,39 @@ from ctxcli.stages.composer import Composer
 from ctxcli.stages.edits import Edit
 from ctxcli.stages.ranking import SIZE_PENALTY
 from ctxcli.stages.view import View
-from ctxcli.text.search import Matches
+from ctxcli.text.search import MOST_HITS, Matches
 from ctxcli.text.terms import terms
 
 _LONG_REPLY = 120  # tokens; of a longer one, only the part that matches comes back
 _MATCHING_PASSAGES = 2
 _MISSES_BEFORE_STOPPING = 20
+_FEWEST_HITS, _TOKENS_PER_HIT = 24, 16  # a small note needs only a narrow search
 VAGUE = 0.4  # specificity below which a question gives a search too little to go on
 
 
-def matches(view: View) -> Matches:
+def matches(view: View, hits: int = MOST_HITS) -> Matches:
     """Scores of what was said before the question."""
     _, quotes = view.history.searchable()
     before = len(quotes)
     while view.question and before and quotes[before - 1][0] >= view.question.position:
         before -= 1
-    return view.history.search(view.query, before)
+    return view.history.search(view.query, before, hits)
 
 
 def recall_note(view: View, room: int) -> list[Edit]:
-    if room <= 0 or matches(view).specificity < VAGUE:
+    hits = min(MOST_HITS, max(_FEWEST_HITS, room // _TOKENS_PER_HIT))
+    if room <= 0 or (found := matches(view, hits)).specificity < VAGUE:
         return []
     composer = Composer(view, room, Note.RECALL)
-    recall(view, composer.selection)
+    recall(view, found, composer.selection)
     return composer.edits("earlier messages that bear on the question")
 
 
-def recall(view: View, selection: Selection, leave: int = 0) -> None:
+def recall(view: View, found: Matches, selection: Selection, leave: int = 0) -> None:
     """Add quotations to the selection, best first, until only `leave` tokens are left."""
     workspace = view.workspace
     _, quotes = view.history.searchable()
-    scores = matches(view).scores
+    scores = found.scores
     sizes = workspace.meter.texts([quotes[number][1].text for number in scores])
     ranked = sorted(zip(scores, sizes, strict=True), key=lambda pair: -scores[pair[0]] / (pair[1] + 4) ** SIZE_PENALTY)
     asked = frozenset(terms(view.query))

@@ -12,14 +12,15 @@ from ctxcli.text.cues import asks_for_recap
 from ctxcli.text.patterns import MONTHS
 from ctxcli.text.terms import terms
 
+_Scores = dict[int, float]
 _K1, _B = 1.0, 0.5
 _NEIGHBOURS = {-2: 0.15, -1: 0.25, 1: 0.4, 2: 0.2}  # an answer follows the words that a question shares with it
 _STRETCH = 12  # messages
 _STRETCH_WEIGHT = 0.35
 _NAMED_SPEAKER = 2.0
 # These bound the work of a search however long the conversation is.
-_MOST_POSTINGS = 2000
-_MOST_HITS = 120
+MOST_HITS = 120
+_POSTINGS_PER_HIT = 17
 
 _MONTH_NAMES = "|".join(month if month != "may" else "(?-i:May)(?! I\\b)" for month in MONTHS)
 _ASKED_DATE = lazy.pattern(
@@ -70,13 +71,13 @@ class Index:
         self._speakers.add(document.speaker)
         self._length += len(document.terms)
 
-    def search(self, query: str, neighbours: bool = True, before: int | None = None) -> Matches:
+    def search(self, query: str, neighbours: bool = True, before: int | None = None, hits: int = MOST_HITS) -> Matches:
         """Scores by document number, among the documents before `before`."""
         limit = len(self._documents) if before is None else before
         words = dict.fromkeys(terms(query))
         named = {word for word in words if word in self._speakers}
         topics = [word for word in words if word not in named]
-        own, stretches, found = self._bm25([*topics, *_asked_dates(query)], limit)
+        own, stretches, found = self._bm25([*topics, *_asked_dates(query)], limit, hits * _POSTINGS_PER_HIT)
         if not own:
             return Matches()
         specificity = min(1.0, 2 * (len(found.intersection(topics)) + len(named)) / max(len(words), 3))
@@ -85,11 +86,11 @@ class Index:
         if not neighbours:
             return Matches(own, specificity)
         scores: dict[int, float] = defaultdict(float)
-        for number in heapq.nlargest(_MOST_HITS, own, key=own.__getitem__):
+        for number in heapq.nlargest(hits, own, key=own.__getitem__):
             scores[number] += own[number]
             for offset, share in _NEIGHBOURS.items():
                 scores[number + offset] += share * own[number]
-        for stretch in heapq.nlargest(_MOST_HITS // _STRETCH, stretches, key=stretches.__getitem__):
+        for stretch in heapq.nlargest(hits // _STRETCH, stretches, key=stretches.__getitem__):
             for number in range(stretch * _STRETCH, (stretch + 1) * _STRETCH):
                 scores[number] += _STRETCH_WEIGHT * stretches[stretch]
         documents = self._documents
@@ -100,14 +101,15 @@ class Index:
         }
         return Matches(boosted, specificity)
 
-    def _bm25(self, words: list[str], limit: int) -> tuple[dict[int, float], dict[int, float], set[str]]:
+    def _bm25(
+        self, words: list[str], limit: int, allowance: int
+    ) -> tuple[dict[int, float], dict[int, float], set[str]]:
         """The score of each document and of each stretch, and the words that were found."""
         own: dict[int, float] = defaultdict(float)
         stretches: dict[int, float] = defaultdict(float)
         found = set()
         documents = self._documents
         average = max(1.0, self._length / max(1, len(documents)))
-        allowance = _MOST_POSTINGS
         for word in sorted((word for word in words if word in self._postings), key=lambda w: len(self._postings[w])):
             postings = self._postings[word]
             rarity = math.log(1 + (len(documents) - len(postings) + 0.5) / (len(postings) + 0.5))

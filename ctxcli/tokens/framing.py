@@ -19,9 +19,6 @@ class Layout(NamedTuple):
     at_least: "Layout | None" = None
 
 
-NOTHING = Layout(0)
-
-
 class Framing(Protocol):
     @property
     def reply_frame(self) -> int:
