@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ctxcli.pipeline.strategies import STAGES
 from tests.builders import SAMPLES
 from tests.conftest import run_ctx
 from tests.trim import checker
 from tests.trim.conversations import FORMATS, as_chat, conversations
 
 PRESETS = ["auto", "window", "tokens", "mask", "roles", "importance", "relevance", "summary", "tiered"]
-STAGES = [*PRESETS[1:], "order", "merge", "clip", "facts", "balance", "docs", "pin"]
-_chains = st.lists(st.sampled_from(STAGES), min_size=2, max_size=4).map("+".join)
+_chains = st.lists(st.sampled_from(sorted(STAGES)), min_size=2, max_size=4).map("+".join)
 _EXTRAS = [
     ("--stable",),
     ("--pin", "order=XG20240987"),
