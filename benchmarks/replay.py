@@ -35,7 +35,7 @@ def made_up_chat(turns: int) -> list[Json]:
 
 
 def replay(folder: Path, logs: Path | None) -> Iterator[Row]:
-    yield Row("replay, most times a text is tokenized", _times_tokenized(), "once", 1, 1, "")
+    yield Row("replay, most times a text is tokenized", times_tokenized(), "once", 1, 1, "")
     paths = [folder / f"orders-{turns}.json" for turns in (500, 5000)]
     for path, turns in zip(paths, (500, 5000), strict=True):
         path.write_bytes(orjson.dumps(made_up_chat(turns)))
@@ -46,7 +46,7 @@ def replay(folder: Path, logs: Path | None) -> Iterator[Row]:
         yield Row(f"replay {log.name}", replaying, "count", counting, 20)
 
 
-def _times_tokenized() -> int:
+def times_tokenized() -> int:
     """The most times that any logged text is tokenized in a replay of every preset, in both modes."""
     messages, seen, tokenize = made_up_chat(100), Counter[str](), BuiltIn.__call__
 

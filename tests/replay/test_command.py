@@ -11,7 +11,7 @@ import pytest
 from rich.cells import cell_len
 
 import ctxcli
-from benchmarks.replay import made_up_chat, tokenized_once
+from benchmarks.replay import made_up_chat, times_tokenized
 from ctxcli.pipeline.strategies import PRESETS
 from ctxcli.replaying.rows import Row
 from ctxcli.replaying.verdict import judge
@@ -270,7 +270,7 @@ def test_a_log_with_no_reply_is_an_error(ctx):
 
 
 def test_text_is_tokenized_once_for_all_strategies():
-    assert tokenized_once(40)["times_tokenized"] == 1
+    assert times_tokenized() == 1
 
 
 def test_the_work_of_a_stable_turn_does_not_grow_with_the_history():
