@@ -56,11 +56,19 @@ class Run:
         return View(tuple(weighed), target, self._options.settings, self._workspace, self.history)
 
     def _hold_task(self, view: View, room: int) -> View:
-        """In an agent's run the first user message is the task, which `auto` keeps whenever it fits."""
-        if not (self.history.is_agent_run and isinstance(self._options.writer, Balance)):
+        """An agent keeps its latest instruction whenever that fits, even with observations logged as user messages
+        after it. `auto` also keeps the first, which is the task."""
+        if not self.history.is_agent_run:
             return view
-        task = next((item for item in view.items if item.kind is Kind.USER), None)
-        return replace(view, held=frozenset([task.position])) if task and task.tokens <= room else view
+        wanted = [view.question]
+        if isinstance(self._options.writer, Balance):
+            wanted.insert(0, next((item for item in view.items if item.kind is Kind.USER), None))
+        held: set[int] = set()
+        for item in dict.fromkeys(wanted):
+            if item and item.position not in view.protected and item.tokens <= room:
+                held.add(item.position)
+                room -= item.tokens
+        return replace(view, held=frozenset(held)) if held else view
 
     def _hold_retrieved(self, view: View, journal: Journal) -> View:
         """Retrieved messages keep to a budget of their own, and the history cannot crowd out those within it."""

@@ -68,6 +68,20 @@ def test_a_long_agent_turn_keeps_its_task_and_summarises_what_it_evicts():
     assert "BT9130" in summaries(trimmed)[0]
 
 
+@pytest.mark.parametrize("stable", [False, True])
+@pytest.mark.parametrize("strategy", PRESETS)
+def test_an_agent_that_logs_observations_as_user_messages_keeps_its_task(strategy, stable):
+    task = user("Find out why the nightly export fails, and fix it. " + "It must stay backward compatible. " * 80)
+    messages = [system("You work in a shell."), task]
+    for step in range(40):
+        printed = "\n".join(f"job_{step}.py:{line}: rows = fetch(page={line})" for line in range(12))
+        messages.append(assistant(f"I will read the next file.\n```bash\ncat job_{step}.py\n```"))
+        messages.append(user(f"<returncode>0</returncode>\n<output>\n{printed}\n</output>"))
+    trimmed = ctxcli.trim(messages, strategy=strategy, max_tokens=1200, stable=stable)
+    assert task in trimmed
+    assert trimmed[-1] == messages[-1]
+
+
 def test_a_message_limit_spares_system_and_developer_messages():
     developer = {"role": "developer", "content": "Prices are in pounds."}
     messages = chat(turns=10)
