@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ctxcli.errors import CtxError, Warn
 from ctxcli.formats.registry import format_named
 from ctxcli.reading.parsing import Remarks, read_unit
+from ctxcli.reading.resumed import with_repeats_marked
 from ctxcli.reading.source import Source, check_encoding, files_of
 from ctxcli.reading.units import Cutter, Unit
 from ctxcli.transcript import Transcript
@@ -52,6 +53,8 @@ def each(
     total = None if any(file.size is None for file in files) else sum(file.size or 0 for file in files)
     cutter, tally = Cutter(source, files), _Tally(source)
     units = _joined(iter(cutter), source.format) if source.join else iter(cutter)
+    if source.join and len(files) > 1:
+        units = with_repeats_marked(units)
     batches = _batches(units, cutter, _BATCH_BYTES / effort)
     for done, outcomes in _mapped(partial(_run, job, source), batches, source, total, _PARALLEL_BYTES / effort):
         for outcome in outcomes:
@@ -144,6 +147,7 @@ def _run_one(job: Callable[[Transcript], Any], source: Source, unit: Unit | CtxE
         return
     if source.id is not None and transcript.id != source.id:
         outcome.other_id, outcome.remarks.warnings = transcript.id, []
+        outcome.remarks.failed, outcome.remarks.repeated = "", 0
         return
     outcome.remarks.warnings += transcript.warnings
     try:
@@ -157,8 +161,8 @@ class _Tally:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._found = self._skipped = 0
-        self._first_skipped = ""
+        self._found = self._skipped = self._failed = self._repeated = 0
+        self._first_skipped = self._first_failed = ""
         self._empty: list[str] = []
         self._other_ids: list[str] = []
 
@@ -170,6 +174,9 @@ class _Tally:
         self._found += len(outcome.results)
         self._skipped += outcome.remarks.skipped
         self._first_skipped = self._first_skipped or outcome.remarks.first_skipped
+        self._failed += bool(outcome.remarks.failed)
+        self._first_failed = self._first_failed or outcome.remarks.failed
+        self._repeated += outcome.remarks.repeated
         if outcome.remarks.empty:
             self._empty.append(outcome.remarks.empty)
         if outcome.other_id and not self._found:
@@ -189,6 +196,11 @@ class _Tally:
         if self._skipped:
             first = "" if self._skipped == 1 else "the first is "
             warn(f"skipped {_counted(self._skipped, 'malformed line')}; {first}{self._first_skipped}")
+        if self._failed:
+            first = "" if self._failed == 1 else "the first is "
+            warn(f"did not bill {_counted(self._failed, 'request')} with no response: {first}{self._first_failed}")
+        if self._repeated:
+            warn(f"billed {_counted(self._repeated, 'response')} only in the first of the files that repeat them")
         if self._found:
             return
         if not self._other_ids:

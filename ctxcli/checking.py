@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 
-from ctxcli.formats.content import SYNTHETIC
 from ctxcli.formats.rules import Finding, entry_numbers, provider_findings, truncates_itself
 from ctxcli.markers import note_kind
 from ctxcli.pricing import Catalog, Model
 from ctxcli.tokens import Meter, calibrate, meter_for
-from ctxcli.transcript import Json, Message, Step, Transcript
+from ctxcli.transcript import Json, Message, Step, Transcript, call_label, second_results
 
 _LARGE_PROMPT = 0.25  # of the model's input limit
 
@@ -34,6 +33,7 @@ class Verdict:
     model_warning: str | None
     exact: bool
     context_tokens: int
+    max_input: int | None  # None where the window is unknown, and so the size was not tested
     problems: tuple[Problem, ...]
 
     @property
@@ -66,6 +66,7 @@ def check_transcript(transcript: Transcript, catalog: Catalog, model_name: str |
         model_warning=model.warning,
         exact=meter.exact,
         context_tokens=tokens,
+        max_input=model.max_input,
         problems=_placed(findings, transcript),
     )
 
@@ -87,19 +88,18 @@ def _placed(findings: list[Finding], transcript: Transcript) -> tuple[Problem, .
     return tuple(sorted(problems, key=lambda problem: (problem.line or 0, problem.message or 0)))
 
 
-def _named(call_id: str | None, name: str | None) -> str:
-    has_id = call_id and not call_id.startswith(SYNTHETIC)
-    return " ".join(filter(None, ((name or "")[:80], f"({(call_id or '')[:80]})" if has_id else ""))) or "with no id"
-
-
 def _pairs(transcript: Transcript) -> Iterator[Finding]:
     steps, api = transcript.steps, transcript.envelope.api
     on_server = transcript.envelope.continues  # the calls of leading results are in an earlier request
+    repeats = second_results(steps)
     for index, step in enumerate(steps):
         head, is_last = step.head, index == len(steps) - 1
         on_server = on_server and (step.is_orphan or head.is_system)
-        if step.is_orphan and not on_server:
-            problem = f"the tool result {_named(head.call_id, head.name)} has no call before it"
+        if step in repeats:
+            problem = f"the tool result {call_label(head.call_id, head.name)} answers a call that already has a result"
+            yield Finding("error", "duplicate-result", problem, "Remove one of them, as ctx trim does.", head)
+        elif step.is_orphan and not on_server:
+            problem = f"the tool result {call_label(head.call_id, head.name)} has no call before it"
             yield Finding("error", "orphan-result", problem, "Restore the call, or let ctx trim drop the result.", head)
         if step.late and api != "responses":  # Responses matches by id, wherever the output stands
             merged = api != "chat" and not is_last and _answered_together(step, steps[index + 1])
@@ -108,12 +108,12 @@ def _pairs(transcript: Transcript) -> Iterator[Finding]:
             yield Finding("warning" if merged else "error", "late-result", problem, fix, head)
         for call in step.unanswered if head.calls else ():
             if is_last and not step.results:
-                problem = f"the last call, {_named(call.id, call.name)}, is still waiting for its result"
+                problem = f"the last call, {call_label(call.id, call.name)}, is still waiting for its result"
                 yield Finding("warning", "pending-call", problem, "Add the result before sending it.", head)
             else:
                 fix = "Add the result, or let ctx trim put in a placeholder."
                 yield Finding(
-                    "error", "unanswered-call", f"the call {_named(call.id, call.name)} has no result", fix, head
+                    "error", "unanswered-call", f"the call {call_label(call.id, call.name)} has no result", fix, head
                 )
 
 
@@ -143,7 +143,7 @@ def _empty_messages(transcript: Transcript) -> Iterator[Finding]:
 
 
 def _window(transcript: Transcript, model: Model, meter: Meter, tokens: int) -> Iterator[Finding]:
-    if model.window is None or model.max_input is None:
+    if model.max_input is None:
         return
     calibration = calibrate(transcript, meter)
     billed = round(tokens * calibration.scale) + calibration.hidden_tokens
@@ -160,7 +160,7 @@ def _window(transcript: Transcript, model: Model, meter: Meter, tokens: int) -> 
             problem,
             f"Shorten it with ctx trim, or {other}.",
         )
-    elif billed + output > model.window and model.provider != "google":  # Gemini's output has a limit of its own
+    elif model.window and billed + output > model.window and model.provider != "google":  # its output is apart
         problem = f"{size} and an output limit of {output:,} pass the window of {model.window:,}"
         cut_short = model.provider == "anthropic" and model.family.version >= 4.5
         fix = "Lower the limit, or use ctx trim --clamp-output."

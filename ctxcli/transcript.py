@@ -5,7 +5,7 @@ one tool result, or one stretch of user text. Its `raw` is whatever its format n
 Messages and steps compare by identity, so they serve as cheap dictionary keys.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -14,6 +14,8 @@ from ctxcli.usage import Usage
 
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+SYNTHETIC = "ctx:"  # starts the neutral id of a call that has none in the log
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +140,7 @@ class Transcript:
     record: Mapping[str, Any] = field(default_factory=dict)  # the object around the messages, for the writer
     earlier: tuple[tuple[Step, ...], ...] = ()  # contexts that a compaction or a rewind ended, oldest first
     warnings: tuple[str, ...] = ()
+    usage_warnings: tuple[str, ...] = ()  # about recorded usage, which matter only to a count
 
     @property
     def messages(self) -> list[Message]:
@@ -155,3 +158,20 @@ class Transcript:
 def is_turn(step: Step) -> bool:
     """Whether this step is the answer to a request, which held the steps before it."""
     return step.head.role == "assistant" and step.head.log.billed and step.head.log.type is None
+
+
+def call_label(call_id: str | None, name: str | None = None) -> str:
+    """A call or a result as the user knows it, so without any id that ctx made up."""
+    logged_id = f"({call_id[:80]})" if call_id and not call_id.startswith(SYNTHETIC) else ""
+    return f"{(name or '')[:80]} {logged_id}".strip() or "with no id"
+
+
+def second_results(steps: Sequence[Step]) -> set[Step]:
+    """The results that have no call because an earlier result has answered it."""
+    answered: set[str | None] = set()
+    found = set()
+    for step in steps:
+        if step.is_orphan and step.head.call_id in answered:
+            found.add(step)
+        answered.update(result.call_id for result in step.results)
+    return found

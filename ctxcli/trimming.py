@@ -1,9 +1,12 @@
 """Trims one conversation and writes the request, for the command line and for Python callers alike."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from ctxcli import formats
+from ctxcli.errors import CtxError, Status
+from ctxcli.formats.rules import Finding, findings_as_written, provider_findings
 from ctxcli.pipeline.budget import budget_for
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.outcome import Change, Outcome, cannot_fit
@@ -58,6 +61,9 @@ def trim_transcript(
         outcome = Trimmer(transcript, model, workspace, options, target).trim(transcript.steps)
         if not outcome.fits:
             raise cannot_fit(outcome, target, transcript.place())
+        if not outcome.steps:
+            cause = "nothing is left to send, as every message is empty or a result without its call"
+            raise CtxError(cause, transcript.place(), "ctx check lists them.", Status.REFUSED)
         tokens = _recount(transcript, outcome, meter)
         if tokens <= budget:
             break
@@ -78,7 +84,36 @@ def trim_transcript(
             warnings.append(f"the request takes {share}, so {free:,} tokens of output still fit{hint}")
     request = formats.write(transcript, outcome.steps, printing.shape, printing.keep_metadata, output_limit, model.name)
     before = meter.request(transcript.steps)
-    return Trimmed(request, model, budget, before, tokens, tuple(outcome.journal.changes), tuple(warnings))
+    mended, rejections = _faults_of_the_input(transcript, outcome, request, model)
+    return Trimmed(
+        request, model, budget, before, tokens, (*outcome.journal.changes, *mended), (*warnings, *rejections)
+    )
+
+
+def _faults_of_the_input(
+    transcript: Transcript, outcome: Outcome, request: Any, model: Model
+) -> tuple[list[Change], list[str]]:
+    """What writing the request mended, and warnings of what its provider would still reject.
+
+    Trimming adds no fault, so the request is read back only where the input had one.
+    """
+    faults = _rejections(provider_findings(transcript, model))
+    if not faults:
+        return [], []
+    left = _rejections(findings_as_written(transcript, request, model))
+    kept, unmended = {message.as_read for step in outcome.steps for message in step.messages}, {f.problem for f in left}
+    mended = [
+        Change("repair", "repaired", [fault.message], 0, fault.problem)
+        for fault in faults
+        if fault.mended and fault.message and fault.message in kept and fault.problem not in unmended
+    ]
+    one_of_each = {fault.rule: fault for fault in reversed(left)}
+    return mended, [f"the provider would reject the request: {f.problem}. {f.fix}" for f in one_of_each.values()]
+
+
+def _rejections(findings: Iterable[Finding]) -> list[Finding]:
+    """Ending on a reply has a caution of its own."""
+    return [found for found in findings if found.severity == "error" and found.rule != "prefill"]
 
 
 def _recount(transcript: Transcript, outcome: Outcome, meter: Meter) -> int:

@@ -20,6 +20,8 @@ class Billing:
         self.transcript, self.model = transcript, catalog.model_for(transcript, name)
         self.cache = cache_for(cache, self.model, transcript)
         self.warnings = dict.fromkeys(filter(None, [self.model.warning]))
+        self.warnings.update(dict.fromkeys(() if recount else transcript.usage_warnings))
+        self._cache_off = cache == "off"
         self._catalog, self._named, self._recount = catalog, bool(name), recount
 
     @cached_property
@@ -114,6 +116,8 @@ class Billing:
         if cost is None and not self._named:
             cost = usage.billed_usd
         recorded = usage is log.usage
+        if recorded and self._cache_off and usage.plain_input < usage.input_tokens:
+            self.warnings["--cache off does not change recorded usage; add --recount to price it with no cache"] = None
         return Turn(number, usage, cost, recorded, model.name, at, log.latency, resent, restarted, shares)
 
     def _shared_start(self, before: Sequence[Step], steps: Sequence[Step]) -> int:

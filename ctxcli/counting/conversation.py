@@ -7,7 +7,7 @@ from ctxcli.counting.billing import Billing
 from ctxcli.counting.result import Count, Large, Totals
 from ctxcli.pricing import Catalog, Model
 from ctxcli.tokens.framing import result_name
-from ctxcli.transcript import Transcript
+from ctxcli.transcript import Transcript, call_label, second_results
 
 _LARGEST = 3
 _FAULTS_NAMED = 3
@@ -29,6 +29,7 @@ def count_transcript(
         messages=sum(len(step.messages) for step in transcript.steps),
         scale=billing.calibration.scale,
         caching=billing.cache is not None,
+        unanswered=not turns and transcript.steps[-1].messages[-1].role != "assistant",
         largest=_largest(billing),
         warnings=(*billing.warnings, *_doubts(transcript)),
     )
@@ -74,14 +75,17 @@ def _doubts(transcript: Transcript) -> list[str]:
 
 def _broken_pairs(transcript: Transcript) -> Iterator[str]:
     last = transcript.steps[-1] if transcript.steps else None
+    repeats = None
     for step in transcript.steps:
         head = step.messages[0]
         if head.role == "tool" and not transcript.envelope.continues:
-            yield f"{transcript.place(head)}: the tool result for {head.call_id!r} has no call before it"
+            repeats = second_results(transcript.steps) if repeats is None else repeats
+            fault = "answers a call that already has a result" if step in repeats else "has no call before it"
+            yield f"{transcript.place(head)}: the tool result {call_label(head.call_id, head.name)} {fault}"
         if not head.calls:
             continue
         if step.late:
             yield f"{transcript.place(head)}: a result of {head.calls[0].name} is logged after a later message"
         if len(step.messages) <= len(head.calls) and step is not last:
             for call in step.unanswered:
-                yield f"{transcript.place(head)}: the call to {call.name} ({call.id!r}) has no result"
+                yield f"{transcript.place(head)}: the call to {call_label(call.id, call.name)} has no result"

@@ -118,6 +118,7 @@ class Count:
     messages: int = 0
     scale: float = 1.0  # the correction that recorded usage made to an estimate
     caching: bool = False  # the provider's cache was simulated for turns with no recorded usage
+    unanswered: bool = False  # it is a request with no turn behind it, so only sending it has a price
     largest: tuple[Large, ...] = ()
     warnings: tuple[str, ...] = ()
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from ctxcli.formats.content import Content, as_parts, fresh, patched
-from ctxcli.formats.entries import Entries
+from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import Malformed, arguments_text, required, role_of, without
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import Share, content_of, logged_turn, parts_of, read_system, regrouped, turn_of
@@ -27,6 +27,8 @@ def read_turn(turn: Json, line: int, log: LogFields) -> list[Message]:
     role = role_of(turn)
     if role == "tool":
         raise Malformed("Anthropic has no 'tool' role: a result is a tool_result block in a user message")
+    if "content" not in turn:
+        refuse_stray_text(turn, "content", _MESSAGE_KEYS)
     messages, rest, content = [], [], Content()
     for block in as_parts(turn.get("content")):
         kind = block.get("type") if isinstance(block, dict) else None

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from ctxcli.formats.content import SYNTHETIC, Content, Unanswered, fresh, patched, synthetic_id
-from ctxcli.formats.entries import GROUP_KEYS, LOG_KEYS, Entries
+from ctxcli.formats.content import Content, Unanswered, fresh, patched, synthetic_id
+from ctxcli.formats.entries import GROUP_KEYS, LOG_KEYS, Entries, refuse_stray_text
 from ctxcli.formats.fields import (
-    Malformed,
     arguments_text,
     child,
     children,
@@ -15,8 +14,9 @@ from ctxcli.formats.fields import (
     role_of,
     without,
 )
+from ctxcli.formats.media import encoded_image, read_media
 from ctxcli.formats.style import Style
-from ctxcli.transcript import Call, Json, Message, Reasoning
+from ctxcli.transcript import SYNTHETIC, Call, Json, Media, Message, Reasoning
 
 _LEGACY_CALL = f"{SYNTHETIC}function_call"
 _PLAIN_ROLES = ("user", "assistant", "system")
@@ -74,11 +74,24 @@ def read_message(raw: Json, entries: Entries, waiting: Unanswered | None = None)
         _add_reply(raw, content)
     elif role == "tool":
         call_id = identifier(raw, "tool_call_id") or (waiting or Unanswered()).claim(name)
-    if "content" not in raw and (
-        stray := next((key for key in ("text", "message", "parts", "value", "Content") if key in raw), None)
-    ):
-        raise Malformed(f"the message has {stray!r} where 'content' is expected")
+    content.media += _images_beside(raw)
+    if "content" not in raw:
+        refuse_stray_text(
+            raw,
+            "content",
+            _MESSAGE_KEYS,
+            may_be_silent=bool(content.calls or content.media or content.reasoning or content.opaque),
+        )
     return content.message(role, raw, entries.line, entries.log_fields(raw), call_id, name)
+
+
+def _images_beside(raw: Json) -> list[Media]:
+    """Ollama lists a message's pictures beside its content."""
+    listed = raw.get("images")
+    return [
+        (read_media(image) or Media("image")) if isinstance(image, dict) else encoded_image(str(image))
+        for image in (listed if isinstance(listed, list) else ())
+    ]
 
 
 def _add_reply(raw: Json, content: Content) -> None:
@@ -126,6 +139,8 @@ def _as_edited(message: Message, style: Style) -> Json:
         wire["content"] = patched(wire.get("content"), message)
         if before.reasoning and not message.reasoning:
             wire = without(wire, *_REASONING_KEYS)
+        if before.media and not message.media:
+            wire = without(wire, "images")
     if wire.get("content") == [] or (message.role == "tool" and wire.get("content") is None):
         wire["content"] = None if message.calls else ""
     return wire

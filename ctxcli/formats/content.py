@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctxcli.formats.fields import Malformed, expect, json_text, kind_of, optional, required
-from ctxcli.formats.media import read_media
-from ctxcli.transcript import Call, Json, LogFields, Media, Message, Reasoning, Role
+from ctxcli.formats.media import holds_media, read_media, split_media
+from ctxcli.transcript import SYNTHETIC, Call, Json, LogFields, Media, Message, Reasoning, Role
 
-SYNTHETIC = "ctx:"  # starts the neutral id of a call that has none in the log
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _THINKING_TYPES = ("thinking", "redacted_thinking")
 
@@ -40,7 +39,14 @@ class Content:
         elif media := read_media(part):
             self.media.append(media)
         else:
-            self.opaque.append(json_text(part))
+            self.add_opaque(part)
+
+    def add_opaque(self, value: object) -> "Content":
+        """A shape that ctx does not know counts as its JSON, apart from the pictures and files in it."""
+        text, media = split_media(json_text(value))
+        self.opaque.append(text)
+        self.media += media
+        return self
 
     def message(
         self, role: Role, raw: object, line: int, log: LogFields, call_id: str | None = None, name: str | None = None
@@ -145,7 +151,7 @@ def patched(
         elif is_reasoning(part):
             if message.reasoning:
                 parts.append(part)
-        elif message.media or not before.media or not read_media(part):
+        elif message.media or not before.media or not holds_media(part):
             parts.append(part)
     added = [text_part(text, kind) for text in remaining if text is not None]
     first_call = next((index for index, part in enumerate(parts) if _is_call(part)), len(parts))

@@ -1,7 +1,7 @@
 """A conversation's entries as they are read, and the log fields on them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,11 +18,14 @@ LOG_KEYS = frozenset(
 )
 LOG_TYPES = ("summary", "retrieved")
 _LATENCY_UNITS = {"latency": 1.0, "latency_sec": 1.0, "latency_s": 1.0, "latency_ms": 0.001}
-_READ_KEYS = LOG_KEYS | {*_LATENCY_UNITS, "created_at"}
+USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
+_READ_KEYS = LOG_KEYS | {*_LATENCY_UNITS, *USAGE_KEYS, "created_at"}
+_TEXT_KEYS = ("content", "text", "message", "parts", "value", "Content")
 _RARER_KEYS = _READ_KEYS - {"id", "timestamp", "created_at", "tokens", *GROUP_KEYS}
 _PRIORITIES = {"low": -1.0, "normal": 0.0, "medium": 0.0, "high": 1.0, "critical": 2.0, "urgent": 2.0}
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 _NO_FIELDS = LogFields()
+_MOST_USAGE_WARNINGS = 3  # for one conversation
 
 
 @dataclass(slots=True)
@@ -34,6 +37,7 @@ class Entries:
     path: str = ""
     first_line: int = 0
     warnings: dict[str, str] = field(default_factory=dict)  # the first of each kind
+    usage_warnings: list[str] = field(default_factory=list)
     position: int | None = None
 
     def __iter__(self) -> Iterator[Json]:
@@ -55,6 +59,22 @@ class Entries:
 
     def warn(self, kind: str, sentence: str) -> None:
         self.warnings.setdefault(kind, f"{self.place}: {sentence}" if self.place else sentence)
+
+    def doubt_usage(self, sentence: str) -> None:
+        """Names only the file, so that a habit of the whole log is reported once."""
+        self.usage_warnings.append(f"{self.path}: {sentence}" if self.path else sentence)
+
+    def usage(self, raw: Mapping[str, Any], *keys: str) -> Usage | None:
+        """What the first of these fields that holds usage records."""
+        for key in keys:
+            if recorded := optional(raw, key, dict):
+                faults: list[str] = []
+                usage = read_usage(recorded, faults)
+                if faults and len(self.usage_warnings) < _MOST_USAGE_WARNINGS:
+                    self.usage_warnings.append(f"{self.place}: {faults[0]}" if self.place else faults[0])
+                if usage:
+                    return usage
+        return None
 
     def timestamp(self, raw: Mapping[str, Any], key: str) -> float | None:
         value = raw.get(key)
@@ -80,7 +100,7 @@ class Entries:
             id=id,
             timestamp=timestamp,
             model=optional(raw, "model", str) or None,
-            usage=usage_in(raw, "usage"),
+            usage=self.usage(raw, *USAGE_KEYS),
             latency=latency_in(raw),
             priority=number(raw, "priority", _PRIORITIES),
             pinned=_truth(raw, "pinned"),
@@ -100,9 +120,18 @@ class Converted:
     id: str | None = None
 
 
-def usage_in(raw: Mapping[str, Any], key: str) -> Usage | None:
-    recorded = optional(raw, key, dict)
-    return read_usage(recorded) if recorded else None
+def refuse_stray_text(raw: Json, expected: str, api_keys: Set[str], may_be_silent: bool = False) -> None:
+    """For a message without the `expected` field, whose words would otherwise count as nothing.
+
+    A call, or a row that only records a bill, may say nothing, and then its other fields are not taken for words.
+    """
+    stray = next((key for key in _TEXT_KEYS if key in raw), None)
+    if stray is None and not may_be_silent and raw.keys().isdisjoint(USAGE_KEYS):
+        unknown = (key for key in raw if key not in api_keys and key not in _READ_KEYS and key != "source")
+        filled = [key for key in unknown if raw[key] and isinstance(raw[key], str | list | dict)]
+        stray = max(filled, key=lambda key: len(str(raw[key])), default=None)
+    if stray is not None:
+        raise Malformed(f"the message has {str(stray)[:40]!r} where {expected!r} is expected")
 
 
 def latency_in(raw: Mapping[str, Any]) -> float | None:

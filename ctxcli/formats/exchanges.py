@@ -5,20 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 from ctxcli.formats import anthropic, chat, gemini, responses
-from ctxcli.formats.entries import Entries, latency_in, number, usage_in
+from ctxcli.formats.entries import USAGE_KEYS, Entries, latency_in, number
 from ctxcli.formats.fields import Malformed, child, children, identifier, optional
+from ctxcli.formats.logged_response import response_object
+from ctxcli.formats.recognise import body_of, entries_key
 from ctxcli.transcript import Json, LogFields, Message
-
-_USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
 
 
 def is_exchange(record: Mapping[str, Any]) -> bool:
-    return isinstance(record.get("response"), dict)
+    """A dataset may repeat its last reply as a `response` of text or null, and is then no log of requests."""
+    response = record.get("response", False)
+    if not isinstance(response, str | list | None):
+        return isinstance(response, dict)
+    body = body_of(record)
+    history = body.get(entries_key(body))
+    last = history[-1] if isinstance(history, list) and history else None
+    return not (isinstance(last, dict) and last.get("role", last.get("from")) in ("assistant", "model", "gpt"))
 
 
 def _response(record: Json) -> Json:
-    response: Json = record["response"]
-    return response["body"] if isinstance(response.get("body"), dict) else response
+    try:
+        return response_object(record["response"])
+    except Malformed as fault:
+        raise Malformed(f"in 'response': {fault}") from None
 
 
 def format_shown(record: Json, key: str | None) -> str | None:
@@ -47,8 +56,7 @@ def reply_of(record: Json, entries: Entries) -> Message | None:
         reply = _message_in(response, Entries((), path=entries.path, first_line=entries.line))
     except Malformed as fault:
         raise Malformed(f"in 'response': {fault}") from None
-    recorded = (usage_in(holder, key) for holder in (response, record) for key in _USAGE_KEYS)
-    usage = next(filter(None, recorded), None)
+    usage = entries.usage(response, *USAGE_KEYS) or entries.usage(record, *USAGE_KEYS)
     if reply is None and usage is None:
         return None
     if usage and (cost := number(record, "cost") or number(record, "response_cost")):

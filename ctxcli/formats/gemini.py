@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ctxcli.formats.content import SYNTHETIC, Content, Unanswered, as_parts, synthetic_id
-from ctxcli.formats.entries import Entries
+from ctxcli.formats.content import Content, Unanswered, as_parts, synthetic_id
+from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import (
-    Malformed,
     arguments_text,
     children,
     identifier,
@@ -19,7 +18,7 @@ from ctxcli.formats.fields import (
 )
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import Share, logged_turn, parts_of, read_system, regrouped
-from ctxcli.transcript import Call, Json, Message, Reasoning
+from ctxcli.transcript import SYNTHETIC, Call, Json, Message, Reasoning
 
 SYSTEM = ("systemInstruction", "system_instruction")
 CALL = ("functionCall", "function_call")
@@ -51,8 +50,8 @@ def read(entries: Entries, body: Json) -> list[Message]:
 
 def _read_turn(turn: Json, entries: Entries, waiting: Unanswered) -> list[Message]:
     role, log = role_of(turn) if turn.get("role") else "user", entries.log_fields(turn)
-    if "content" in turn and "parts" not in turn:
-        raise Malformed("the message has 'content' where 'parts' is expected")
+    if "parts" not in turn:
+        refuse_stray_text(turn, "parts", _MESSAGE_KEYS)
     messages, rest, content = [], [], Content()
     for part in _parts(turn):
         if role in ("user", "tool") and (key := key_in(part, RESPONSE)):

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from ctxcli.formats.fields import json_text
 from ctxcli.transcript import Media
 
 _Kind = Literal["image", "audio", "file"]
@@ -14,11 +16,24 @@ _KINDS: dict[str, _Kind] = {
     **dict.fromkeys(("file", "input_file", "document", "video", "video_url"), "file"),
 }
 _GEMINI_HOLDERS = ("inlineData", "inline_data", "fileData", "file_data")
+_DATA_KEYS = ("data", "base64", "bytes", "url", "image_url", "image")
+_UNTYPED_KEYS = ("image", "image_url", "audio", "video")  # Bedrock and DashScope name a part's kind by its only key
+# How PNG, JPEG, GIF, WebP (or WAV) and PDF files start, in base64.
+_IMAGE_STARTS = ("iVBORw0KGg", "/9j/", "R0lGOD", "UklGR")
+_PDF_START = "JVBERi0"
+_ENCODED_FILE = (
+    r'"(?:data:(?P<mime>\w+)/[\w.+-]+;base64,|(?<="data":")|(?<="bytes":")|(?<="blob":")|(?<="base64":")'
+    rf"|(?={'|'.join((*_IMAGE_STARTS, _PDF_START))}))"
+    r'(?P<data>[\w+/=-]{64,}+(?:(?:\\[rn])++[\w+/=-]*+)*+)"'
+)
 _HEADER_CHARS = 1 << 20  # a JPEG states its size only after its metadata
 
 
 def read_media(part: Mapping[str, Any]) -> Media | None:
     """None for any other part, and for a document given as text, whose words can be counted."""
+    if len(part) == 1 and (key := next(iter(part))) in _UNTYPED_KEYS:
+        held = part[key]
+        part = {**(held if isinstance(held, dict) else {"data": held}), "type": key}
     holder = next((part[key] for key in _GEMINI_HOLDERS if isinstance(part.get(key), dict)), None)
     kind = _KINDS.get(str(part.get("type") or part.get("content_type")))
     if holder is not None:
@@ -39,9 +54,36 @@ def read_media(part: Mapping[str, Any]) -> Media | None:
     return Media("image", width, height, detail.lower() if isinstance(detail, str) else None)
 
 
+def encoded_image(data: str) -> Media:
+    width, height = _size({"data": data})
+    return Media("image", width, height) if 0 < width < 1 << 31 and 0 < height < 1 << 31 else Media("image")
+
+
+def split_media(text: str) -> tuple[str, list[Media]]:
+    """JSON text without the files that it holds in base64, and those files."""
+    found = []
+
+    def taken_out(match: re.Match[str]) -> str:
+        data = match["data"]
+        if match["mime"]:
+            kind = _KINDS.get(match["mime"], "file")
+        else:
+            kind = "image" if data.startswith(_IMAGE_STARTS) or '"image' in text else "file"
+        is_image = kind == "image" and not data.startswith(_PDF_START)
+        letters = data[:_HEADER_CHARS].replace("\\n", "").replace("\\r", "")
+        found.append(encoded_image(letters) if is_image else Media("audio" if kind == "audio" else "file"))
+        return '""'
+
+    return re.sub(_ENCODED_FILE, taken_out, text, flags=re.ASCII), found
+
+
+def holds_media(part: Mapping[str, Any]) -> bool:
+    return bool(read_media(part) or split_media(json_text(part))[1])
+
+
 def _size(holder: Mapping[str, Any]) -> tuple[int, int]:
     """The size in the image's own header. A linked image is never fetched, so its size stays unknown."""
-    data = next((holder[key] for key in ("data", "base64", "url", "image_url") if isinstance(holder.get(key), str)), "")
+    data = next((holder[key] for key in _DATA_KEYS if isinstance(holder.get(key), str)), "")
     data = data[:_HEADER_CHARS]
     if data.startswith("data:"):
         data = data.partition(",")[2]

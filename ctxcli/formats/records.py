@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from ctxcli.errors import CtxError
 from ctxcli.formats import exchanges
+from ctxcli.formats.bills import with_copies_unbilled, with_usage_of_record
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.envelopes import read_envelope
 from ctxcli.formats.fields import Malformed, expect, identifier, kind_of, optional
@@ -74,7 +75,7 @@ def _read(
         shape, record = "request", {"model": model} if model else {}
         body = record
     else:
-        contexts = [reader.read(entries, body)]
+        contexts = [with_copies_unbilled(reader.read(entries, body))]
         if not contexts[0]:
             raise CtxError("the conversation has no messages", entries.place, EXPECTED)
         if exchanges.is_exchange(record):
@@ -83,14 +84,27 @@ def _read(
             model = model or exchanges.model_of(record)
             record = body = request_body({**exchanges.settings_of(record), **body, "model": model}, api, key)
             shape = "request"
+        elif record:
+            contexts = [with_usage_of_record(contexts[0], record, entries)]
     try:
         envelope = read_envelope(body, api)
     except CtxError as error:
         raise Malformed(error.cause) from None
     *earlier, steps = map(pair, contexts)
-    model, warnings = model or _last_model(contexts[-1]), tuple(entries.warnings.values())
+    model = model or _last_model(contexts[-1])
+    warnings = tuple(entries.warnings.values()), tuple(entries.usage_warnings)
     return Transcript(
-        id or origin.id, steps, envelope, model, origin.path, origin.line, name, shape, record, tuple(earlier), warnings
+        id or origin.id,
+        steps,
+        envelope,
+        model,
+        origin.path,
+        origin.line,
+        name,
+        shape,
+        record,
+        tuple(earlier),
+        *warnings,
     )
 
 

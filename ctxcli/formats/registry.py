@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ctxcli.envelope import Api
-from ctxcli.errors import unknown_name
+from ctxcli.errors import CtxError, unknown_name
 from ctxcli.formats import anthropic, chat, gemini, responses, sharegpt
 from ctxcli.formats.applications import chatgpt, claude_ai, claude_code, codex, langchain
 from ctxcli.formats.entries import Converted, Entries
@@ -52,6 +52,8 @@ _SHORT_NAMES = {"openai": "openai-chat", "chat": "openai-chat", "responses": "op
 def format_named(name: str) -> str:
     spelled = name.strip().lower().replace("_", "-")
     if (found := _SHORT_NAMES.get(spelled, spelled)) not in FORMATS:
+        if spelled and (longer := [known for known in FORMATS if known.startswith(spelled)]):
+            raise CtxError(f"unknown format {name!r}", hint=f"Did you mean {' or '.join(map(repr, longer))}?")
         raise unknown_name("format", name, FORMATS)
     return found
 

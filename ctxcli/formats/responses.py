@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from ctxcli.formats.content import Content, aligned, as_parts, fresh, is_text, patched
-from ctxcli.formats.entries import LOG_KEYS, LOG_TYPES, Entries
+from ctxcli.formats.entries import LOG_KEYS, LOG_TYPES, Entries, refuse_stray_text
 from ctxcli.formats.fields import arguments_text, children, json_text, optional, required, role_of, without
 from ctxcli.formats.style import Style
 from ctxcli.transcript import Call, Json, LogFields, Message, Reasoning
@@ -49,6 +49,8 @@ class ItemReader:
     def add(self, item: Json, log: LogFields) -> None:
         kind, line = type_of(item), self._entries.line
         role = role_of(item) if kind == "message" else None
+        if role and "content" not in item:
+            refuse_stray_text(item, "content", _MESSAGE_KEYS)
         if role in (None, "assistant") and not kind.endswith("_output") and kind not in _USER_SIDE:
             if role and self.run and type_of(self.run[-1]) == "message":
                 self.finish()
@@ -63,7 +65,7 @@ class ItemReader:
         elif kind.endswith("_output") and item.get("call_id") is not None:
             message = _result_content(item).message("tool", (item,), line, log, required(item, "call_id", str))
         else:
-            message = Content(opaque=[json_text(item)]).message("user", (item,), line, log)
+            message = Content().add_opaque(item).message("user", (item,), line, log)
         self.messages.append(message)
 
     def finish(self) -> list[Message]:
@@ -88,7 +90,7 @@ def _add_output(item: Json, kind: str, content: Content) -> None:
         arguments = json_text(without(item, "type", "id", "call_id", "status"))
         content.calls.append(Call(required(item, "call_id", str), kind.removesuffix("_call"), arguments))
     else:  # a hosted tool's call, which has no output item; a picture that it made is not text
-        content.opaque.append(json_text(without(item, "result") if kind == "image_generation_call" else item))
+        content.add_opaque(without(item, "result") if kind == "image_generation_call" else item)
 
 
 def _holds_text(item: Json) -> bool:
@@ -101,7 +103,7 @@ def _result_content(item: Json) -> Content:
     output = item.get("output", without(item, "type", "id", "call_id", "status"))
     if isinstance(output, dict) and output.get("type") == "computer_screenshot":
         return Content().add([{**output, "type": "input_image"}])
-    return Content(opaque=[json_text(output)])
+    return Content().add_opaque(output)
 
 
 def write(messages: Sequence[Message], body: Json, style: Style) -> Json:

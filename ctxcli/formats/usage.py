@@ -33,14 +33,21 @@ _REASONING_WITHIN_OUTPUT = (
 )
 _REASONING_BESIDE_OUTPUT = ("thoughtsTokenCount", "thoughts_token_count")
 _TOOL_PROMPT = ("toolUsePromptTokenCount", "tool_use_prompt_token_count")
+_COUNTS = frozenset(
+    (
+        *(*_INPUT, *_TOOL_PROMPT, *_READ_WITHIN_INPUT, *_WRITE_WITHIN_INPUT, *_READ_BESIDE_INPUT, *_WRITE_BESIDE_INPUT),
+        *(*_LONG_WRITE, *_OUTPUT, *_REASONING_WITHIN_OUTPUT, *_REASONING_BESIDE_OUTPUT),
+    )
+)
 _LARGEST = 2**53
 
 
-def read_usage(raw: Any) -> Usage | None:
-    """None where the record shows no input: it then says nothing of what was billed."""
+def read_usage(raw: Any, faults: list[str] | None = None) -> Usage | None:
+    """None where the record shows no input: it then says nothing of what was billed. Adds what is amiss to `faults`."""
     if not isinstance(raw, dict):
         return None
-    figures = _figures(raw)
+    faults = [] if faults is None else faults
+    figures = _figures(raw, faults)
 
     def first(names: tuple[str, ...]) -> int:
         for name in names:
@@ -51,6 +58,8 @@ def read_usage(raw: Any) -> Usage | None:
     stated = first(_INPUT) + first(_TOOL_PROMPT)
     read, write = first(_READ_WITHIN_INPUT), first(_WRITE_WITHIN_INPUT)
     read_beside, write_beside = first(_READ_BESIDE_INPUT), first(_WRITE_BESIDE_INPUT)
+    if read > stated:
+        faults.append(f"the usage has {read:,} cached tokens in an input of {stated:,}, so the input counts as larger")
     # Proxies copy Anthropic's cache fields next to a `prompt_tokens` that already includes them.
     if read or write or "prompt_tokens" in figures:
         read, write = read or read_beside, write or write_beside
@@ -60,6 +69,8 @@ def read_usage(raw: Any) -> Usage | None:
     else:
         plain, read, write = stated, read_beside, write_beside
     if not plain + read + write:
+        if figures and raw.keys().isdisjoint(_INPUT):
+            faults.append("the usage has no input tokens under a name that ctx knows, so the turn is counted instead")
         return None
     long_write = min(write, first(_LONG_WRITE))
     output, reasoning = first(_OUTPUT), first(_REASONING_WITHIN_OUTPUT)
@@ -77,17 +88,18 @@ def _billed(raw: Mapping[str, Any], figures: Mapping[str, float]) -> float | Non
     return figures.get("cost", 0) + upstream or None
 
 
-def _figures(raw: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+def _figures(raw: Mapping[str, Any], faults: list[str], prefix: str = "") -> dict[str, float]:
     found: dict[str, float] = {}
     for key, value in raw.items():
         if not value:
             continue
-        if type(value) in (int, float):
-            if 0 < value < _LARGEST:
-                found[f"{prefix}{key}"] = value
+        if type(value) in (int, float) and 0 < value < _LARGEST:
+            found[f"{prefix}{key}"] = value
         elif isinstance(value, dict):
             if prefix.count(".") < 2:
-                found.update(_figures(value, f"{prefix}{key}."))
+                found.update(_figures(value, faults, f"{prefix}{key}."))
         elif isinstance(value, str) and value.isdecimal() and len(value) < 16:
             found[f"{prefix}{key}"] = int(value)
+        elif (name := f"{prefix}{key}") in _COUNTS:
+            faults.append(f"the usage has {repr(value)[:40]} as {name!r}, which is not a count, and is ignored")
     return found

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ctxcli.formats.applications.as_chat import call_message, function_name, result_message
-from ctxcli.formats.recognise import body_key, body_of, entries_key
+from ctxcli.formats.recognise import body_key, body_of, entries_key, format_of
 from ctxcli.formats.registry import CHAT, wire_of
 from ctxcli.formats.requests import request_body, with_output_limit, with_required_fields
 from ctxcli.formats.style import Style
@@ -38,6 +38,8 @@ def write(
     if shape == "array":
         return list(written[key])
     body = {name: value for name, value in (body | written).items() if value is not None or name not in written}
+    if shape == "request" and wire is CHAT and format_of(body[key], body, key) == "anthropic":
+        body = with_required_fields(body, "anthropic")  # plain text for Claude suits either API, given a limit
     if max_output is not None:
         body = with_output_limit(body, wire.api, max_output)
     outer = body_key(transcript.record) if shape == "record" else None

@@ -8,7 +8,7 @@ from ctxcli.markers import NO_RESULT
 from ctxcli.pipeline.outcome import Action, Change, Journal
 from ctxcli.stages.order import in_time_order, repeats
 from ctxcli.stages.workspace import Workspace
-from ctxcli.transcript import Message, Step
+from ctxcli.transcript import Message, Step, call_label, second_results
 
 
 class Tidier:
@@ -43,7 +43,9 @@ class Tidier:
                 self._repair("repaired", step, "removed a blank text block, which the provider rejects")
                 step = clean
             mended.append(step)
-        return [step for index, step in enumerate(mended) if step not in adopted and self._valid(step, index < served)]
+        repeats = second_results(steps) if strays else set()
+        kept = ((index, step) for index, step in enumerate(mended) if step not in adopted)
+        return [step for index, step in kept if self._valid(step, index < served, step in repeats)]
 
     def _answered(self, step: Step, strays: dict[str | None, Step], adopted: set[Step], is_last: bool) -> Step:
         waiting = step.unanswered
@@ -54,15 +56,18 @@ class Tidier:
             step = self._workspace.once(_joined, step, *found)
             waiting = step.unanswered
         if waiting and (step.results or not is_last):
-            names = ", ".join(f"{call.name} ({call.id})" for call in waiting)
+            names = ", ".join(call_label(call.id, call.name) for call in waiting)
             self._repair("repaired", step, f"added a placeholder for the missing result of {names}")
             step = self._workspace.once(_with_placeholders, step)
         return step
 
-    def _valid(self, step: Step, served: bool) -> bool:
+    def _valid(self, step: Step, served: bool, repeat: bool) -> bool:
         head = step.head
         if step.is_orphan and not served:
-            self._repair("dropped", step, f"dropped a tool result whose call ({head.call_id}) is not in the log")
+            fault = "already has a result" if repeat else "is not in the log"
+            self._repair(
+                "dropped", step, f"dropped a tool result {call_label(head.call_id, head.name)}, whose call {fault}"
+            )
         elif not (head.texts or head.calls or head.media or head.reasoning or head.opaque or step.is_orphan):
             self._repair("dropped", step, f"dropped an empty {head.role} message, which the provider rejects")
         else:

@@ -1,7 +1,8 @@
 """Joins per-request records into conversations, in whatever order and however interleaved they were logged.
 
 A record extends another when its history starts with that one's request and a reply. Only the longest record of a
-conversation is read in full; the others add what their replies were billed.
+conversation is read in full; the others add what their replies were billed. A request that failed is read only if
+its conversation ends there.
 """
 
 import pickle
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ctxcli.errors import CtxError
 from ctxcli.formats.entries import GROUP_KEYS
@@ -33,6 +34,7 @@ CREATE TABLE records (
 CREATE TABLE links (
     id INTEGER PRIMARY KEY, first INTEGER, parent INTEGER, extended INTEGER, request BLOB, answered BLOB
 );
+CREATE INDEX attempts ON records (request);
 CREATE INDEX by_request ON links (request, extended);
 CREATE INDEX by_answer ON links (answered, extended);
 """
@@ -102,6 +104,8 @@ def _store(database: "Connection", id: int, unit: Unit | CtxError, record: _Reco
     if record is None:
         database.execute("INSERT INTO links VALUES (?, ?, NULL, 0, NULL, NULL)", (id, id))
     else:
+        if record.answered is None and isinstance(unit, Unit):
+            unit = replace(unit, failed=True)
         row = (id, record.length, record.prefixes, record.request, record.answered, pickle.dumps(record.bill))
         added = database.execute("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, record.identity))
         if not added.rowcount:
@@ -110,40 +114,52 @@ def _store(database: "Connection", id: int, unit: Unit | CtxError, record: _Reco
 
 
 def _link(database: "Connection") -> None:
-    """Shortest first, so that a record's parent is always in place before it."""
-    rows = database.execute("SELECT id, prefixes, request, answered FROM records ORDER BY length, id")
+    """Shortest first, so that a record's parent is always in place before it. Failures take what is left."""
+    rows = database.execute("SELECT id, prefixes, request, answered FROM records ORDER BY answered IS NULL, length, id")
     for id, prefixes, request, answered in rows:
-        parent, first = _parent(database, prefixes) or (None, id)
+        parent, first, taken = _parent(database, prefixes) or (None, id, False)
+        superseded = not answered and (taken or _has_other_attempt(database, id, request))
+        if superseded:
+            unit = replace(_unit_of(database, id), superseded=True)
+            database.execute("UPDATE units SET unit = ? WHERE id = ?", (pickle.dumps(unit), id))
+        if taken or superseded:  # a fork is a conversation of its own
+            parent, first = None, id
         database.execute("UPDATE links SET extended = 1 WHERE id = ?", (parent,))
         row = (id, min(first, id), parent, request if answered else None, answered)
         database.execute("INSERT INTO links VALUES (?, ?, ?, 0, ?, ?)", row)
 
 
-def _parent(database: "Connection", prefixes: bytes) -> tuple[int, int] | None:
-    """The longest record that this one extends and no other has. A client may have reworded that record's reply."""
+def _has_other_attempt(database: "Connection", id: int, request: bytes) -> bool:
+    query = "SELECT 1 FROM records WHERE request = ? AND (answered IS NOT NULL OR id < ?) LIMIT 1"
+    return database.execute(query, (request, id)).fetchone() is not None
+
+
+def _unit_of(database: "Connection", id: int) -> Any:
+    return pickle.loads(database.execute("SELECT unit FROM units WHERE id = ?", (id,)).fetchone()[0])
+
+
+def _parent(database: "Connection", prefixes: bytes) -> tuple[int, int, bool] | None:
+    """The longest record that this one extends, its conversation's first, and whether another extends it already.
+
+    A client may have reworded that record's reply.
+    """
     for start in range(0, len(prefixes), 2 * _DIGEST):
         before, through = prefixes[start : start + _DIGEST], prefixes[start + _DIGEST : start + 2 * _DIGEST]
         query = "SELECT id, first, extended FROM links WHERE {} = ? ORDER BY extended, id LIMIT 1"
         found = database.execute(query.format("answered"), (through,)).fetchone()
         found = found or database.execute(query.format("request"), (before,)).fetchone()
         if found:
-            return None if found[2] else found[:2]  # a fork is a conversation of its own
+            return found[0], found[1], bool(found[2])
     return None
 
 
 def _conversations(database: "Connection") -> Iterator[Unit | CtxError]:
-    def unit_of(id: int) -> Unit | CtxError:
-        found: Unit | CtxError = pickle.loads(
-            database.execute("SELECT unit FROM units WHERE id = ?", (id,)).fetchone()[0]
-        )
-        return found
-
     for id, first, parent in database.execute("SELECT id, first, parent FROM links WHERE NOT extended ORDER BY first"):
-        unit, bills = unit_of(id), []
+        unit, bills = _unit_of(database, id), []
         while parent is not None:
             query = "SELECT bill, parent FROM records JOIN links USING (id) WHERE id = ?"
             bill, parent = database.execute(query, (parent,)).fetchone()
             bills.append(pickle.loads(bill))
-        if bills and isinstance(unit, Unit) and isinstance(opening := unit_of(first), Unit):
+        if bills and isinstance(unit, Unit) and isinstance(opening := _unit_of(database, first), Unit):
             unit = replace(unit, id=opening.id, bills=dict(bills))
         yield unit

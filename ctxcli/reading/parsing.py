@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctxcli.errors import CtxError
+from ctxcli.formats.bills import billed_elsewhere
 from ctxcli.formats.recognise import entries_key, format_of, kind_of_value
 from ctxcli.formats.records import NoMessages, Origin, described, read_record
 from ctxcli.reading.pieces import Piece, entry_lines
@@ -23,6 +24,8 @@ class Remarks:
     skipped: int = 0
     first_skipped: str = ""
     empty: str = ""  # the place of a log in which nothing was said
+    failed: str = ""  # the place of a request that got no reply
+    repeated: int = 0  # responses that an earlier file was billed for
 
     def skip(self, error: CtxError, source: Source) -> None:
         """Raises the error unless the user asked to go on."""
@@ -34,13 +37,17 @@ class Remarks:
 
 def read_unit(unit: Unit, source: Source, remarks: Remarks) -> Transcript | None:
     """None where there is nothing to read, or nothing that is not skipped."""
-    parsed = _parsed(unit, source, remarks)
+    if unit.failed:
+        remarks.failed = f"{unit.path}:{unit.pieces[0].line}"
+    parsed = [] if unit.superseded else _parsed(unit, source, remarks)
     if not parsed:
         return None
     try:
         if unit.kind == "record":
             return _record(*parsed[0], unit, source, remarks)
-        return _entries(parsed, unit, source, remarks)
+        transcript = _entries(parsed, unit, source, remarks)
+        remarks.repeated = len(unit.billed_before)
+        return billed_elsewhere(transcript, unit.billed_before) if transcript and unit.billed_before else transcript
     except NoMessages:
         if unit.alone:
             raise

@@ -28,6 +28,9 @@ class Unit:
     pieces: list[Piece]
     alone: bool = False  # this is the whole input, so it cannot be skipped
     bills: Mapping[int, LogFields] | None = None  # of the per-request records that this one extends
+    failed: bool = False  # a per-request record with no reply
+    superseded: bool = False  # it failed, and another record carries its conversation on
+    billed_before: frozenset[str] = frozenset()  # ids of responses that an earlier file holds too
 
     @property
     def may_hold_response(self) -> bool:
@@ -71,7 +74,7 @@ def _sampled(pieces: Iterator[Piece], file: File, format: str | None) -> tuple[K
     sample: list[Piece] = []
     for piece in islice(pieces, _SAMPLE):
         sample.append(piece)
-        value = _lenient(piece)
+        value = lenient(piece)
         if kind := kind_of_value(value):
             return "event" if format in ("claude-code", "codex") else kind, chain(sample, pieces)
         if sum(len(piece.data) for piece in sample) > 16 * CHUNK:
@@ -79,13 +82,13 @@ def _sampled(pieces: Iterator[Piece], file: File, format: str | None) -> tuple[K
     if not sample:
         raise NotALog("it is empty", file.name, EXPECTED)
     first = sample[0]
-    if not first.array and not first.data.lstrip().startswith((b"{", b"[")) and _lenient(first) is None:
+    if not first.array and not first.data.lstrip().startswith((b"{", b"[")) and lenient(first) is None:
         raise NotALog("it is not JSON, so not a conversation log", f"{file.name}:{first.line}", EXPECTED)
     found = described(parse_piece(first, file.name)[0])  # broken JSON could well be a log, so that error stands
     raise NotALog(f"this is not a conversation, but {found}", f"{file.name}:{first.line}", EXPECTED)
 
 
-def _lenient(piece: Piece) -> Any:
+def lenient(piece: Piece) -> Any:
     """The value or None. Whoever parses it in earnest reports what is wrong."""
     try:
         return loads(piece.data if piece.data.isascii() else piece.data.decode(errors="replace"))
@@ -114,6 +117,6 @@ def _units(kind: Kind, pieces: Iterator[Piece], name: str, only_file: bool) -> I
 
 def _keyed(pieces: Iterator[Piece]) -> Iterator[tuple[str, Piece]]:
     for piece in pieces:
-        value = _lenient(piece) if b'ion_id"' in piece.data else None  # how both of the group keys end
+        value = lenient(piece) if b'ion_id"' in piece.data else None  # how both of the group keys end
         id = identifier(value, *GROUP_KEYS) if isinstance(value, dict) else None
         yield f"{piece.array} {id or ''}", piece

@@ -49,12 +49,15 @@ class Summary:
         self.checked = self.rejected = 0
         self._severities: Counter[str] = Counter()
         self._targets: dict[str, None] = {}
+        self._unsized: dict[str, None] = {}
 
     def add(self, verdict: Verdict) -> None:
         self.checked += 1
         self.rejected += not verdict.ok
         self._severities.update(problem.severity for problem in verdict.problems)
         self._targets[f"{_APIS[verdict.api]}, {verdict.model}{' assumed' * verdict.model_assumed}"] = None
+        if verdict.max_input is None:
+            self._unsized[verdict.model] = None
 
     def line(self) -> Text:
         if self.checked == 1:
@@ -65,6 +68,12 @@ class Summary:
             answer = f"All {self.checked:,} conversations would be accepted"
         found = ", ".join(_counted(self._severities[name], name) for name in _STYLES if self._severities[name])
         targets = f" ({_one_line('; '.join(self._targets))})" if len(self._targets) <= 2 else ""
-        return Text.assemble(
+        line = Text.assemble(
             (answer, "bold red" if self.rejected else "green"), targets, f": {found}." if found else "."
         )
+        if self._unsized:
+            models = ", ".join(self._unsized) if len(self._unsized) <= _SHOWN else _counted(len(self._unsized), "model")
+            line.append(
+                f" Size was not tested on {_one_line(models)}: the window is unknown. Give it with --window.", "yellow"
+            )
+        return line

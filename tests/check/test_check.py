@@ -87,6 +87,17 @@ def test_accepted(ctx, value):
         (claude(HI, *[assistant([tool_use("a")]), user([tool_result("a", "1")])] * 2), "call-id"),
         (claude(HI, assistant([{"type": "thinking", "thinking": "Hm"}, text("Yes")]), HI), "thinking-signature"),
         (claude(user([MARKED] * 5)), "cache-marks"),
+        (claude(HI, assistant([tool_use("a")]), user([tool_result("a", [text("")])])), "empty-content"),
+        (claude(HI, assistant([tool_use("a")]), user([tool_result("a", "1")] * 2)), "duplicate-result"),
+        (
+            claude(HI, assistant([tool_use("a"), tool_use("b")]), *(user([tool_result(id, "1")]) for id in "ab")),
+            "split-results",
+        ),
+        (claude(user([tool_use("a")])), "block-role"),
+        (claude(HI, assistant([tool_result("a", "1")]), HI), "block-role"),
+        (gemini(turn("user", gemini_call("f"))), "block-role"),
+        ([{"role": "Human", "content": "Hi"}], "role-spelling"),
+        (gemini(turn("user", "Hi"), turn("assistant", "Yes")), "role-spelling"),
         (gemini(CALL, ANSWER), "call-position"),
         (gemini(turn("user")), "empty-content"),
         (gemini(turn("system", "Be brief."), turn("user", "Hi")), "system-role"),
@@ -105,7 +116,11 @@ def test_rejected(ctx, value, rule):
         ([user("")], "empty-content"),
         ([user("Hi", id=1), assistant("Yes", id=1)], "duplicate-id"),
         ([user("Hi", timestamp="2025-01-02"), assistant("Yes", timestamp=1735689600000)], "timestamp-order"),
-        ([{"role": "Human", "content": "Hi"}], "role-spelling"),
+        (
+            gemini(turn("user", "Hi"), turn("model", gemini_call("f"), gemini_call("f")), ANSWER, {**ANSWER}),
+            "split-results",
+        ),
+        ({"model": "claude-sonnet-4-5", "max_tokens": 9, "messages": [system("Be brief."), HI]}, "system-role"),
         (claude(HI, assistant("Done."), model="claude-opus-4-7", id="a log's record"), "prefill"),
     ],
 )
@@ -119,6 +134,12 @@ def test_size(ctx):
     assert found(ctx, {"messages": [user(words)], "max_tokens": 500}, "--window", 1000) == ["error over-window"]
     assert found(ctx, responses(user(words), truncation="auto"), "--window", 500) == ["warning over-window"]
     assert found(ctx, [system(words), HI], "--window", 1000) == ["warning large-system-prompt"]
+
+
+def test_an_unknown_window_is_said_to_be_untested(ctx):
+    assert "Size was not tested on my-model" in ctx("check", "-m", "my-model", stdin=[HI]).out
+    assert ctx("check", "-m", "my-model", "--json", stdin=[HI]).json["max_input"] is None
+    assert "not tested" not in ctx("check", "-m", "my-model", "--window", 500, stdin=[HI]).out
 
 
 def test_the_report_gives_the_line_and_the_fix(ctx):

@@ -75,8 +75,8 @@ def test_fail_over(ctx, margin, status):
 def test_a_broken_pair_is_a_warning(ctx):
     finished = ctx("count", "--json", stdin=jsonl([user("Hi"), result("lost", "7"), calling("a"), user("Well?")]))
     assert finished.status == 0
-    assert ":2: the tool result for 'lost' has no call" in finished.err
-    assert ":3: the call to lookup ('a') has no result" in finished.err
+    assert ":2: the tool result (lost) has no call" in finished.err
+    assert ":3: the call to lookup (a) has no result" in finished.err
 
 
 def test_several_models_give_a_line_each(ctx):

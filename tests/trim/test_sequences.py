@@ -139,7 +139,7 @@ def test_a_result_that_was_sent_stays_as_it_was_until_the_next_stable_cut():
 @pytest.mark.parametrize(
     ("broken", "mended", "said"),
     [
-        ([result("x", "stray")], [], "whose call (x) is not in the log"),
+        ([result("x", "stray")], [], "(x), whose call is not in the log"),
         ([calling("a")], [calling("a"), result("a", "[ctx: no result was logged]")], "missing result of lookup (a)"),
         ([result("a", "early"), calling("a")], [calling("a"), result("a", "early")], "moved a tool result"),
         ([assistant(None)], [], "empty assistant message"),

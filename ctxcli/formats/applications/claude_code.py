@@ -7,7 +7,7 @@ from typing import Any
 from ctxcli.formats import anthropic
 from ctxcli.formats.applications.history import billed_once
 from ctxcli.formats.content import as_parts, text_part
-from ctxcli.formats.entries import Converted, Entries, usage_in
+from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import identifier, json_text, optional, required
 from ctxcli.transcript import Json, LogFields, Message
 
@@ -64,7 +64,7 @@ class _Thread:
         return self._current
 
     def _turn(self, event: Json, message: Json, entries: Entries) -> _Turn:
-        id, usage = identifier(message, "id"), usage_in(message, "usage")
+        id, usage = identifier(message, "id"), entries.usage(message, "usage")
         if event["type"] == "assistant" and id in self._responses:
             turn = self._responses[id]
             if usage and (not turn.log.usage or usage.output_tokens >= turn.log.usage.output_tokens):
@@ -120,6 +120,12 @@ def _messages(turn: _Turn, is_last: bool) -> list[Message]:
     if is_last and turn.role == "assistant" and blocks and blocks[-1].get("type") == "text":
         blocks[-1] = {**blocks[-1], "text": blocks[-1]["text"].rstrip()}  # a request cannot end in white space
     return anthropic.read_turn({"role": turn.role, "content": blocks}, turn.line, turn.log)
+
+
+def response_id(event: Any) -> str | None:
+    """The id of the billed response that an event is part of. One that a progress event only quotes has none."""
+    message = event.get("message") if isinstance(event, dict) and event.get("type") == "assistant" else None
+    return identifier(message, "id") if isinstance(message, dict) else None
 
 
 def convert(entries: Entries, record: Json) -> Converted:

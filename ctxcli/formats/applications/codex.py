@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ctxcli.formats.applications.history import repeated
-from ctxcli.formats.entries import Converted, Entries, usage_in
+from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, identifier, optional, required
 from ctxcli.formats.responses import ItemReader, read_instructions, type_of
 from ctxcli.transcript import Json, LogFields, Message
@@ -75,7 +75,7 @@ def convert(entries: Entries, record: Json) -> Converted:
             info = child(payload, "info")
             before, total = total, child(info, "total_token_usage") or total
             is_new = total != before or "total_token_usage" not in info
-            if is_new and (usage := usage_in(info, "last_token_usage")):
+            if is_new and (usage := entries.usage(info, "last_token_usage")):
                 context.bill(usage, entries.line)
                 has_usage = True
     found = [context.messages(has_usage) for context in contexts]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ctxcli.formats.applications.as_chat import call_message, logged, result_message
 from ctxcli.formats.content import as_parts
-from ctxcli.formats.entries import Converted, Entries, usage_in
+from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import arguments_text, child, children, identifier, optional, required, role_of
 from ctxcli.transcript import Json
 
@@ -18,7 +18,7 @@ def convert(entries: Entries, record: Json) -> Converted:
         data = child(raw, "data") or raw
         reply = child(data, "response_metadata")
         named = optional(reply, "model_name", str) or optional(reply, "model", str)
-        usage = usage_in(data, "usage_metadata") or usage_in(reply, "token_usage") or usage_in(reply, "usage")
+        usage = entries.usage(data, "usage_metadata") or entries.usage(reply, "token_usage", "usage")
         log = entries.log_fields({**child(data, "additional_kwargs"), **data})
         messages.append(logged(_wire(raw, data, position), entries, replace(log, model=named, usage=usage)))
         model = named or model

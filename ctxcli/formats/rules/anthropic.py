@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 
 from ctxcli.formats.anthropic import misplaced_system
-from ctxcli.formats.content import as_parts
+from ctxcli.formats.content import as_parts, is_text
 from ctxcli.formats.recognise import body_of
 from ctxcli.formats.requests import is_request
-from ctxcli.formats.rules.finding import Finding, blocks_of, wires_of
+from ctxcli.formats.rules.finding import Finding, blocks_of, has_split_results, wires_of
 from ctxcli.pricing import Model
 from ctxcli.transcript import Json, Message, Transcript
 
 _ID = re.compile(r"[A-Za-z0-9_-]+")
+_BLOCK_ROLES = {"tool_use": "assistant", "tool_result": "tool"}
 _MOST_CACHE_MARKS = 4
 _LONGEST_EDGE, _LONGEST_EDGE_AMONG_MANY, _MANY_IMAGES = 8000, 2000, 20
 
@@ -30,6 +31,11 @@ def rules(transcript: Transcript, model: Model) -> Iterator[Finding]:
     if transcript.record:  # bare messages have nowhere else to put a system prompt
         yield from _system_messages(messages, model)
     yield from _blocks(messages)
+    if transcript.format == "anthropic":  # Claude Code logs each result by itself, but sends them together
+        for step in filter(has_split_results, transcript.steps):
+            problem = "the results of these calls are spread over several messages"
+            fix = "Put them all in the next message, as ctx trim does."
+            yield Finding("error", "split-results", problem, fix, step.head, mended=True)
     yield from _ending(transcript, model, is_sent)
     yield from _limits(messages, body, model)
 
@@ -39,7 +45,9 @@ def _system_messages(messages: list[Message], model: Model) -> Iterator[Finding]
     for message in messages:
         if message in misplaced and wires_of(message):
             problem = f"{model.name} takes no system message here"
-            yield Finding("error", "system-role", problem, "Move it to 'system', as ctx trim does.", message)
+            yield Finding(
+                "error", "system-role", problem, "Move it to 'system', as ctx trim does.", message, mended=True
+            )
 
 
 def _blocks(messages: list[Message]) -> Iterator[Finding]:
@@ -55,12 +63,26 @@ def _blocks(messages: list[Message]) -> Iterator[Finding]:
             if block.get("type") == "thinking" and not block.get("signature"):
                 fix = "Send the block back exactly as received, or remove it."
                 yield Finding("error", "thinking-signature", "a thinking block has no signature", fix, message)
+            if (kind := block.get("type")) in ("tool_use", "tool_result") and message.role != _BLOCK_ROLES[kind]:
+                problem = f"the {message.role} message has a {kind} block"
+                fix = "Put calls in assistant messages, and results in user messages."
+                yield Finding("error", "block-role", problem, fix, message)
             if block.get("type") == "tool_use" and not isinstance(block.get("input"), dict):
                 problem = "a tool_use block's 'input' is not an object"
                 yield Finding("error", "call-arguments", problem, "Pass the arguments as an object.", message)
         if message.role == "user" and _has_text_before_results(message):
             problem = "other content comes before a tool result"
-            yield Finding("error", "result-order", problem, "Put the results first, as ctx trim does.", message)
+            yield Finding(
+                "error", "result-order", problem, "Put the results first, as ctx trim does.", message, mended=True
+            )
+        if message.role == "tool" and _has_blank_block(message.raw.content.get("content")):
+            problem = "a text block in a tool result is empty or only white space"
+            yield Finding("error", "empty-content", problem, "Remove the block.", message)
+
+
+def _has_blank_block(content: object) -> bool:
+    blocks = content if isinstance(content, list) else ()
+    return any(isinstance(block, dict) and is_text(block) and not block["text"].strip() for block in blocks)
 
 
 def _has_text_before_results(message: Message) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ctxcli.formats.content import as_parts
 from ctxcli.formats.recognise import body_of, entries_key
 from ctxcli.formats.turns import Share
-from ctxcli.transcript import Json, Message, Transcript
+from ctxcli.transcript import Json, Message, Step, Transcript
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +16,7 @@ class Finding:
     problem: str
     fix: str
     message: Message | None = None
+    mended: bool = False  # writing the request mends it
 
 
 def wires_of(message: Message) -> tuple[Json, ...]:
@@ -28,6 +29,11 @@ def blocks_of(message: Message) -> list[Json]:
     """The parts of an Anthropic or Gemini turn that belong to this message."""
     content = message.raw.content
     return [content] if isinstance(content, dict) else [part for part in as_parts(content) if isinstance(part, dict)]
+
+
+def has_split_results(step: Step) -> bool:
+    """Whether an Anthropic or Gemini step's results were logged in more than one turn."""
+    return len(step.messages) > 2 and len({id(result.raw.turn) for result in step.results}) > 1
 
 
 def entry_numbers(transcript: Transcript) -> dict[Message, int]:

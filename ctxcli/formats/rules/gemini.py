@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ctxcli.formats.gemini import CALL, RESPONSE, SIGNATURE, key_in
-from ctxcli.formats.rules.finding import Finding, blocks_of, wires_of
+from ctxcli.formats.rules.finding import Finding, blocks_of, has_split_results, wires_of
 from ctxcli.pricing import Model
 from ctxcli.transcript import Transcript
 
@@ -14,7 +14,7 @@ def rules(transcript: Transcript, model: Model) -> Iterator[Finding]:
         if message.is_system:
             if transcript.record and wires_of(message):
                 fix = "Move it to 'systemInstruction', as ctx trim does."
-                yield Finding("error", "system-role", "'contents' takes no system role", fix, message)
+                yield Finding("error", "system-role", "'contents' takes no system role", fix, message, mended=True)
             continue
         if message.calls and (before is None or before.role == "assistant"):
             problem = "a function call must come straight after a user turn or a function response"
@@ -26,7 +26,17 @@ def rules(transcript: Transcript, model: Model) -> Iterator[Finding]:
             if not isinstance(part[key_in(part, RESPONSE) or ""].get("response"), dict):
                 problem = "a function's 'response' is not an object"
                 yield Finding("error", "result-shape", problem, 'Wrap it as {"output": ...}.', message)
+        misplaced = RESPONSE if message.role == "assistant" else CALL
+        for key in filter(None, (key_in(part, misplaced) for part in blocks_of(message))):
+            problem = f"the {'model' if message.role == 'assistant' else 'user'} turn has a {key} part"
+            yield Finding(
+                "error", "block-role", problem, "Put calls in model turns, and responses in user turns.", message
+            )
         before = message
+    for step in filter(has_split_results, transcript.steps):
+        # Gemini asks for as many responses in the next turn as there were calls, but has been seen to merge turns.
+        problem = "the responses to these calls are spread over several turns, which Gemini may refuse"
+        yield Finding("warning", "split-results", problem, "Put them all in the next turn.", step.head)
     if before is None:
         yield Finding("error", "no-messages", "there is only a system instruction", "Add a user turn.")
     if model.provider == "google" and model.family.version >= 3:

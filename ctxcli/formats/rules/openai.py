@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from ctxcli.formats.content import as_parts
 from ctxcli.formats.recognise import body_of
+from ctxcli.formats.requests import is_request
 from ctxcli.formats.responses import type_of
 from ctxcli.formats.rules.finding import Finding, wires_of
+from ctxcli.markers import note_kind
 from ctxcli.pricing import Model
 from ctxcli.transcript import Json, Message, Transcript
 
@@ -22,6 +24,19 @@ def chat(transcript: Transcript, model: Model) -> Iterator[Finding]:
             yield Finding("error", "system-role", problem, "Put its text in the first user message.", message)
     if model.provider == "deepseek":
         yield from _deepseek(transcript, model)
+    if model.name.lower().startswith("claude"):
+        yield from _meant_for_anthropic(transcript)
+
+
+def _meant_for_anthropic(transcript: Transcript) -> Iterator[Finding]:
+    """A system message makes a body read as chat, though it may be the one mistake in an Anthropic request."""
+    body, messages = body_of(transcript.record), transcript.messages
+    if not messages[0].is_system or note_kind(messages[0]) or "max_tokens" not in body:
+        return
+    if is_request(body, "anthropic") and not transcript.envelope.tools and not any(m.calls for m in messages):
+        problem = "this is checked as OpenAI chat because of its system message, which Anthropic's own API refuses here"
+        fix = "If it is meant for that API, pass --format anthropic."
+        yield Finding("warning", "system-role", problem, fix, messages[0])
 
 
 def _function_names(transcript: Transcript) -> Iterator[Finding]:
@@ -39,9 +54,13 @@ def _chat_message(message: Message, raw: Json) -> Iterator[Finding]:
         fix = 'Write it as {"type": "text", "text": "..."}.'
         yield Finding("error", "part-type", "a content part has no 'type'", fix, message)
     if message.role == "tool" and content in (None, []):
-        yield Finding("error", "empty-content", "the tool result has no content", 'Give it "content": "".', message)
+        yield Finding(
+            "error", "empty-content", "the tool result has no content", 'Give it "content": "".', message, mended=True
+        )
     elif message.calls and content == []:
-        yield Finding("error", "empty-content", "the list of content parts is empty", "Make it null.", message)
+        yield Finding(
+            "error", "empty-content", "the list of content parts is empty", "Make it null.", message, mended=True
+        )
     for call in (raw.get("tool_calls") or ()) if message.calls else ():
         function = call.get("function")
         if not call.get("id"):
@@ -81,7 +100,14 @@ def responses(transcript: Transcript, model: Model) -> Iterator[Finding]:
         items = wires_of(message)
         if items and type_of(items[-1]) == "reasoning":
             fix = "Keep the message or call that came with it, or remove it as ctx trim does."
-            yield Finding("error", "reasoning-alone", "a reasoning item lacks the item that followed it", fix, message)
+            yield Finding(
+                "error",
+                "reasoning-alone",
+                "a reasoning item lacks the item that followed it",
+                fix,
+                message,
+                mended=True,
+            )
         for item in items:
             if type_of(item) == "reasoning" and not stored and item.get("id") and not item.get("encrypted_content"):
                 problem = 'with "store": false, a reasoning item needs its encrypted_content'
