@@ -59,7 +59,7 @@ class Catalog:
         if listing is None and known_as != name:
             raise CtxError(f"model {name} is like {known_as!r}, which is unknown", self._config_path, "See ctx models.")
         if listing and not defined:
-            defined = self._defined.get(listing.id)  # a dated snapshot follows its model's table
+            defined = self._defined.get(listing.id.lower())  # a dated snapshot follows its model's table
         override = self._flags.over(defined or Override())
         model = override.applied_to(replace(_listed(known_as, listing), name=name))
         if listing or defined or model.window or model.periods:
@@ -76,8 +76,8 @@ class Catalog:
             " To define it, pass --window, --input-price and --output-price, or add to ctx.toml:\n"
             f"  [models.{json.dumps(name, ensure_ascii=False)}]\n"
             "  window = 32768\n"
-            "  input_price = 0.2  # dollars per million tokens\n"
-            "  output_price = 0.6"
+            "  input_price = 0.2\n"
+            "  output_price = 0.6  # dollars per million tokens"  # in TOML, a comment makes any ending harmless
         )
 
 

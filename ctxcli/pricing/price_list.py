@@ -14,8 +14,9 @@ from ctxcli.pricing.families import bare_name
 from ctxcli.pricing.listing import Listing
 from ctxcli.pricing.rates import Period, Rates
 
-_MAKERS = ("openai", "anthropic", "google", "deepseek", "x-ai", "mistral", "moonshotai", "zai", "minimax", "cohere")
+_MAKERS = ("openai", "anthropic", "google", "deepseek", "x-ai", "mistral", "moonshotai", "zhipuai", "minimax", "cohere")
 _ROUTER = "openrouter"  # its price stands in for open models, which have no one seller
+_SOLD_BY_ROUTER = "qwen/"  # a maker whose own prices the list lacks
 _RATE_NAMES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 _NOT_FOR_CHAT = re.compile(
     "audio|image|tts|transcribe|realtime|live|embed|search|instruct|moderation|vision|computer|robotics|banana|omni"
@@ -56,19 +57,25 @@ def _candidates(name: str) -> Iterator[tuple[types.Provider, str]]:
 
 
 def chat_listings() -> list[Listing]:
-    """The chat models that their makers sell."""
+    """The main makers' chat models, each under the name that finds it."""
     return [
-        listing
-        for seller in _sellers(*_MAKERS)
-        for model in seller.models
-        if not model.deprecated and not _NOT_FOR_CHAT.search(model.id)
-        if (listing := look_up(model.id)) and listing.id == model.id and listing.periods
+        listing._replace(id=name)
+        for seller, model, name in _makers_models()
+        if not model.deprecated and not _NOT_FOR_CHAT.search(name)
+        if (listing := look_up(name)) and listing.id == model.id and listing.periods
         if listing.seller == seller.id
     ]
 
 
+def _makers_models() -> Iterator[tuple[types.Provider, types.ModelInfo, str]]:
+    for seller in _sellers(*_MAKERS, _ROUTER):
+        for model in seller.models:
+            if seller.id != _ROUTER or model.id.startswith(_SOLD_BY_ROUTER):
+                yield seller, model, model.id.lower().removeprefix(_SOLD_BY_ROUTER)
+
+
 def close_names(name: str, others: list[str]) -> list[str]:
-    known = {model.id for seller in _sellers(*_MAKERS) for model in seller.models if ":" not in model.id}
+    known = {known for _, _, known in _makers_models() if ":" not in known}
     return get_close_matches(bare_name(name), sorted({*known, *others}), n=3)
 
 

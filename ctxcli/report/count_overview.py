@@ -21,16 +21,25 @@ _RANKED = 15
 class _OnModel:
     """All conversations on one choice of model."""
 
-    def __init__(self) -> None:
+    def __init__(self, compared: bool) -> None:
+        self._compared = compared
         self.totals = Totals()
         self.names: Counter[str] = Counter()
         self.resent = self.peak = self.overflows = self.recorded = 0
+        self.unanswered = Totals()  # what sending those requests would come to
+        self.has_cache = True
         self.fullest: float | None = None
         self.top: list[tuple[Count, int]] = []  # each without its turns, and with its peak
 
     def add(self, count: Count) -> None:
         peak, limit = count.peak_tokens, count.model.max_input
+        if self._compared and any(turn.recorded for turn in count.turns):
+            # The context is counted afresh for each model, and so does not compare with turns as recorded.
+            peak = max(turn.usage.input_tokens for turn in count.turns)
         self.totals = self.totals.plus(count.totals)
+        if count.unanswered:
+            self.unanswered = self.unanswered.plus(_if_sent(count))
+        self.has_cache = not count.model.tiers or count.model.tiers[0].cache_read is not None
         self.names[count.model.name + (" (assumed)" if count.model.assumed else "")] += 1
         self.resent += sum(turn.resent for turn in count.turns)
         self.recorded += sum(turn.recorded for turn in count.turns)
@@ -43,9 +52,16 @@ class _OnModel:
         del self.top[_RANKED:]
 
 
+def _if_sent(count: Count) -> Totals:
+    cost = count.model.cost(usage := count.usage_now)
+    return Totals(
+        1, 1, usage.input_tokens, priced_usd=cost or 0, unpriced=int(cost is None), estimated=int(not count.exact)
+    )
+
+
 class Overview:
     def __init__(self, models: int) -> None:
-        self._models = [_OnModel() for _ in range(models)]
+        self._models = [_OnModel(compared=models > 1) for _ in range(models)]
         self._only: Count | None = None
 
     def add(self, counts: Sequence[Count]) -> None:
@@ -75,6 +91,7 @@ class Overview:
 
 def _ranking(on_model: _OnModel, width: int) -> Table:
     places = decimals(on_model.top[0][0].totals.priced_usd)
+    if_sent = [_if_sent(count).cost_usd if count.unanswered else None for count, _ in on_model.top]
     rows = [
         [
             number(count.totals.turns),
@@ -86,7 +103,11 @@ def _ranking(on_model: _OnModel, width: int) -> Table:
         ]
         for count, peak in on_model.top
     ]
-    headings = ("Turns", "Sent", "Output", "Peak", "Window", "Cost")
+    headings = ["Turns", "Sent", "Output", "Peak", "Window", "Cost"]
+    if dearest := max(filter(None, if_sent), default=0):
+        headings.append("If sent")
+        for row, cost in zip(rows, if_sent, strict=True):
+            row.append("-" if cost is None else money(cost, decimals(dearest)))
     room = width - sum(2 + max(map(len, column)) for column in zip(headings, *rows, strict=True))
     made = table("Conversation", *(f">{heading}" for heading in headings))
     for (count, peak), row in zip(on_model.top, rows, strict=True):
@@ -111,8 +132,9 @@ def _summary(on_model: _OnModel) -> Table:
     else:
         window = "" if on_model.fullest is None else f"none overflowed; the fullest took {percent(on_model.fullest, 1)}"
     rows: dict[str, str | Text] = {
-        "Tokens": tokens_line(totals, on_model.resent),
+        "Tokens": tokens_line(totals, on_model.resent) if totals.turns else "",
         "Cost": cost_line(totals),
+        "If sent": _unanswered_line(on_model.unanswered),
         "Window": window,
         "Model": printable(", ".join(models if len(models) > 1 else on_model.names)),
         "Basis": f"{totals.estimated:,} of {totals.conversations:,} are estimates" if totals.estimated else "",
@@ -120,10 +142,19 @@ def _summary(on_model: _OnModel) -> Table:
     return labelled(rows)
 
 
+def _unanswered_line(unanswered: Totals) -> str:
+    if not unanswered.conversations:
+        return ""
+    tokens = f"{'about ' if unanswered.estimated else ''}{number(unanswered.input_tokens)} tokens"
+    return f"{counted(unanswered.conversations, 'unanswered request')}, {tokens}; input cost {cost_line(unanswered)}"
+
+
 def cost_line(totals: Totals) -> str:
     priced = totals.conversations - totals.unpriced
     if not priced:
         return "unknown"
+    if not totals.turns:
+        return "none so far, as no request has a billed reply"
     line = f"{'about ' if totals.estimated else ''}{money(totals.priced_usd)}"
     if totals.unpriced:
         return f"{line} for {priced:,}, and unknown for the other {totals.unpriced:,}"
@@ -134,17 +165,21 @@ def _comparison(models: list[_OnModel]) -> Table:
     made = table("Model", ">Sent", ">Cached", ">Output", ">Peak", ">Window", ">Cost", ">Ratio")
     costs = [cost for on_model in models if (cost := on_model.totals.cost_usd)]
     cheapest = min(costs, default=0)
+    if_sent = [cost for on_model in models if (cost := on_model.unanswered.cost_usd)]
+    if if_sent:
+        made.add_column("If sent", justify="right", no_wrap=True)
     for on_model in models:
         totals, cost = on_model.totals, on_model.totals.cost_usd
         made.add_row(
             printable(next(iter(on_model.names))),
             f"{'~' if totals.estimated else ''}{number(totals.input_tokens)}",
-            percent(totals.cached_tokens, totals.input_tokens),
+            percent(totals.cached_tokens, totals.input_tokens) if on_model.has_cache else "-",
             number(totals.output_tokens),
             number(on_model.peak),
             "-" if on_model.fullest is None else percent(on_model.fullest, 1),
             money(cost, decimals(cheapest)),
             f"{cost / cheapest:.1f}x" if cost else "-",
+            *([money(on_model.unanswered.cost_usd, decimals(min(if_sent)))] if if_sent else []),
             style="red" if on_model.overflows else None,
         )
     if any(on_model.totals.estimated for on_model in models):
