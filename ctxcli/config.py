@@ -9,6 +9,11 @@ from ctxcli.errors import CtxError, unknown_name
 from ctxcli.files import read_text
 
 VERSION = 1
+# Defaults that flags share with code which is too slow to import at start-up.
+SUMMARY_DAYS = 3
+FACT_DAYS = 30
+TIMEOUT_SECONDS = 60
+
 _TABLES = ("strategies", "intents", "models")
 _FLAGS = (
     *("model", "tokenizer", "window", "input_price", "output_price", "cache"),
@@ -34,6 +39,14 @@ class Config:
 def is_setting(name: str) -> bool:
     """Whether a project's `ctx.toml` can set the flag of this name."""
     return name in _FLAGS
+
+
+def without_secrets(url: str) -> str:
+    """A configured URL as messages may show it: with no login and no query."""
+    from urllib.parse import urlsplit
+
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def load_config(named: Path | None = None) -> Config:

@@ -23,6 +23,11 @@ def flag(name: str, help: str, *aliases: str, metavar: str | None = None, **chec
     return typer.Option(name, *aliases, help=help, metavar=metavar, envvar=variable, show_envvar=False, **checks)
 
 
+def as_typed(text: str) -> str:
+    """A `parser` for text. Under a C locale its UTF-8 arrives as one surrogate for each byte, which only paths want."""
+    return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
 def _load(context: typer.Context, path: Path | None) -> None:
     """Make the file's settings the defaults, which flags and variables then override."""
     if context.resilient_parsing:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctxcli.cli.command import NoInput, flag
+from ctxcli.cli.command import NoInput, as_typed, flag
 from ctxcli.config import Config
 
 if TYPE_CHECKING:
@@ -27,7 +27,9 @@ HtmlFile = Annotated[Path | None, flag("--html", "Also write a self-contained pa
 @dataclass(frozen=True)
 class InputFlags:
     format: Annotated[str | None, flag("--format", "The log's format. Default: recognised.", metavar="NAME")] = None
-    id: Annotated[str | None, flag("--id", "Use only the conversation with this id.", metavar="ID")] = None
+    id: Annotated[
+        str | None, flag("--id", "Use only the conversation with this id.", metavar="ID", parser=as_typed)
+    ] = None
     encoding: Annotated[str | None, flag("--encoding", "A legacy encoding, such as gbk.", metavar="NAME")] = None
     skip_bad: Annotated[bool, flag("--skip-bad", "Skip malformed lines, and say how many.")] = False
     jobs: Annotated[

@@ -9,7 +9,7 @@ import typer
 
 from ctxcli.cli.command import command
 from ctxcli.cli.flags import AsJson
-from ctxcli.cli.output import print_json, tell
+from ctxcli.cli.output import print_json, tell, warn
 from ctxcli.cli.service_flags import MemoryPlace, UserId
 from ctxcli.errors import CtxError, Status
 from ctxcli.report.safe import printable
@@ -70,12 +70,16 @@ def forget(place: MemoryPlace = None, user: UserId = None) -> None:
     place, user = _required(place, user)
     cached = ReplyCache(user).erase()  # first, so that a store that is down does not keep these too
     store = _existing_store(place)
-    found = "an unreadable record"
+    found, is_empty = "an unreadable record", False
     with suppress(CtxError):  # what cannot be read must still be erased
         kinds = [entry.kind for entry in store.entries(user)]
         found = f"facts: {kinds.count('fact')}, summaries: {kinds.count('summary')}"
+        is_empty = not kinds
     store.forget(user)
-    tell(f"erased user {user!r} ({found}, cached replies: {cached})")
+    if is_empty and not cached:
+        warn(f"nothing is stored for user {user!r}, so nothing was erased. Check the id: letter case matters.")
+    else:
+        tell(f"erased user {user!r} ({found}, cached replies: {cached})")
 
 
 def _required(place: str | None, user: str | None) -> tuple[str, str]:

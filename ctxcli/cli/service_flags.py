@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from ctxcli.cli.command import flag
+from ctxcli.cli.command import as_typed, flag
 from ctxcli.cli.output import warn
-from ctxcli.config import Config
+from ctxcli.config import FACT_DAYS, SUMMARY_DAYS, TIMEOUT_SECONDS, Config
 from ctxcli.errors import CtxError
 from ctxcli.files import read_text
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MemoryPlace = Annotated[
     str | None, flag("--memory", "Where users are remembered: a SQLite file or a redis:// URL.", metavar="PLACE")
 ]
-UserId = Annotated[str | None, flag("--user", "Whose memory this is.", metavar="ID")]
+UserId = Annotated[str | None, flag("--user", "Whose memory this is.", metavar="ID", parser=as_typed)]
 _LONGEST_TIMEOUT = 86_400
 
 
@@ -36,7 +36,9 @@ class LlmFlags:
     base_url: Annotated[
         str | None, flag("--base-url", "An OpenAI-compatible endpoint. Default: OPENAI_BASE_URL.", metavar="URL")
     ] = None
-    timeout: Annotated[float, flag("--timeout", "How long to wait for each model call.", metavar="SECONDS")] = 60
+    timeout: Annotated[float, flag("--timeout", "How long to wait for each model call.", metavar="SECONDS")] = (
+        TIMEOUT_SECONDS
+    )
     strict: Annotated[bool, flag("--strict", "Fail when a model gives no usable reply.")] = False
 
     def make_summarizer(self, config: Config, user: str | None = None) -> "ModelSummarizer | None":
@@ -84,8 +86,10 @@ class MemoryFlags:
     memory_tokens: Annotated[
         int | None, flag("--memory-tokens", "The budget for what is remembered.", metavar="N", min=0)
     ] = None
-    summary_days: Annotated[float, flag("--summary-days", "How long a summary is remembered.", metavar="DAYS")] = 3
-    fact_days: Annotated[float, flag("--fact-days", "How long a fact is remembered.", metavar="DAYS")] = 30
+    summary_days: Annotated[float, flag("--summary-days", "How long a summary is remembered.", metavar="DAYS")] = (
+        SUMMARY_DAYS
+    )
+    fact_days: Annotated[float, flag("--fact-days", "How long a fact is remembered.", metavar="DAYS")] = FACT_DAYS
 
     def open(self, read_only: bool = False) -> "Store | None":
         """The store, if one is named. `user` is then set."""
@@ -99,8 +103,8 @@ class MemoryFlags:
 
         return open_store(self.memory, self.summary_days, self.fact_days, read_only)
 
-    def remembering(self, read_only: bool = False) -> "Remembering | None":
-        if (store := self.open(read_only)) is None:
+    def remembering(self) -> "Remembering | None":
+        if (store := self.open()) is None:
             return None
         from ctxcli.remembering import Remembering
 

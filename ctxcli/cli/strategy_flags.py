@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from ctxcli.cli.command import flag
+from ctxcli.cli.command import as_typed, flag
 from ctxcli.config import Config
 
 if TYPE_CHECKING:
@@ -25,10 +25,13 @@ class StrategyFlags:
     min_messages: Annotated[int, _count("--min-messages", "Recent messages to shorten rather than drop.")] = 8
     max_messages: Annotated[int | None, _count("--max-messages", "Keep at most this many messages.", 1)] = None
     keep_turns: Annotated[int | None, _count("--keep-turns", "Keep only this many turns verbatim.")] = None
-    query: Annotated[str | None, flag("--query", "Recall for this, not the last question.", metavar="TEXT")] = None
+    query: Annotated[
+        str | None, flag("--query", "Recall for this, not the last question.", metavar="TEXT", parser=as_typed)
+    ] = None
     now: Annotated[str | None, flag("--now", "The time that ages count from.", metavar="TIME")] = None
     anchor: Annotated[
-        list[str] | None, flag("--anchor", "A pattern whose matches notes must keep. Repeatable.", metavar="REGEX")
+        list[str] | None,
+        flag("--anchor", "A pattern whose matches notes must keep. Repeatable.", metavar="REGEX", parser=as_typed),
     ] = None
     summary_tokens: Annotated[int | None, _count("--summary-tokens", "The most that the summary may take.")] = None
     summary_role: Annotated[

@@ -1,6 +1,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -71,6 +72,10 @@ def trim(
         warn(f"the {strategy} strategy writes no summary, so --summarizer is not used")
     printing = Printing("array" if output == "jsonl" else output, keep_metadata, clamp_output)
     job = TrimJob(models.catalog(config), model, options, printing, memory.remembering(), explain)
+    if job.remembering:  # each conversation reads what those before it stored
+        if source.scheduler or (source.jobs or 1) > 1:
+            warn("with --memory, conversations are trimmed in one process, so --jobs and --scheduler are not used")
+        source = replace(source, jobs=1, scheduler=None)
     results = each(job, source, warn, effort=_EFFORT)
     with _sink(out) as emit:
         refused = _print_all(results, emit, message_lines=output == "jsonl")

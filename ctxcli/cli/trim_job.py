@@ -41,4 +41,13 @@ class TrimJob:
                 raise
             return Printed(transcript.id, transcript.place(), refusal=error)
         told = explanation(transcript.id, self.options.strategy.name, done) if self.explain else ""
-        return Printed(transcript.id, transcript.place(), done.request, done.warnings, told)
+        return Printed(
+            transcript.id, transcript.place(), done.request, (*self._strangers(transcript), *done.warnings), told
+        )
+
+    def _strangers(self, transcript: Transcript) -> list[str]:
+        """A file of many users' requests would pool their facts under one id."""
+        named = transcript.record.get("user")
+        if self.remembering and isinstance(named, str | int) and str(named) not in ("", self.remembering.user):
+            return [f"the record names another user, yet shares the memory of {self.remembering.user!r}"]
+        return []

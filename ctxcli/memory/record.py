@@ -33,7 +33,8 @@ class Record:
 
     def live(self, now: float) -> list[Entry]:
         """What has not expired, oldest first."""
-        return sorted((entry for entry in self.entries if entry.expires > now), key=lambda entry: entry.at)
+        live = (replace(entry, at=_plausible(entry.at, now)) for entry in self.entries if entry.expires > now)
+        return sorted(live, key=lambda entry: entry.at)
 
     @property
     def expires(self) -> float:
@@ -53,7 +54,7 @@ class Record:
         stored = set(self.seen)
         for offer in offers:
             kind, key, label, text, source, at = offer
-            new = Entry(kind, key, label, text, source, now if at is None else at, now + lifetimes[kind])
+            new = Entry(kind, key, label, text, source, _plausible(at, now), now + lifetimes[kind])
             old = held.get((kind, key))
             digest = _digest(offer)
             if _replaces(new, old, repeated=digest in stored):
@@ -62,6 +63,11 @@ class Record:
             seen.pop(digest, None)
             seen[digest] = None
         return Record(tuple(entry for entry in held.values() if entry.expires > now), (*seen, whole)[-_REMEMBERED:])
+
+
+def _plausible(at: float | None, now: float) -> float:
+    """A value dated in the future could never be replaced."""
+    return now if at is None else min(max(at, 0.0), now)
 
 
 def _replaces(new: Entry, old: Entry | None, repeated: bool) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from ctxcli.config import without_secrets
 from ctxcli.errors import CtxError, Status, missing_extra
 from ctxcli.memory.backend import Change
 
@@ -30,8 +31,7 @@ class Redis:
 
     @property
     def place(self) -> str:
-        parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return without_secrets(self.url)
 
     def read(self, key: str) -> bytes | None:
         with self._connection() as server:
@@ -68,5 +68,13 @@ class Redis:
         except (redis.RedisError, OSError, ValueError, TypeError) as error:  # the last two: a bad option in the URL
             # A server that does not know a command quotes its arguments, and those of a login hold the password.
             said = str(error).partition(", with args")[0]
-            hint = "Check that Redis is running at this address."
+            hint = _way_out(said, answered=isinstance(error, redis.ResponseError))
             raise CtxError(f"cannot use the memory store: {said}", self.place, hint, Status.SERVICE_FAILED) from error
+
+
+def _way_out(said: str, answered: bool) -> str:
+    if "DB index" in said:
+        return "Check the database number at the end of the URL; a server usually has 0 to 15."
+    if answered:
+        return "Check that the server lets this user read and write."
+    return "Check that Redis is running at this address."

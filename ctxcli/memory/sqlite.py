@@ -58,6 +58,9 @@ class Sqlite:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)
+            if self.path.is_file() and not self.path.stat().st_size:  # made beforehand, by touch or the like
+                with suppress(PermissionError):  # its owner has chosen to share it
+                    self.path.chmod(0o600)
         except OSError as error:
             raise self._failure(f"cannot create the memory store: {error.strerror}") from error
 

@@ -1,20 +1,22 @@
 """Loads, saves and erases one user's memory, whichever database holds it."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from ctxcli.config import FACT_DAYS, SUMMARY_DAYS
 from ctxcli.errors import CtxError, Status
 from ctxcli.memory.backend import Backend
 from ctxcli.memory.record import Entry, Kind, Record, decode, encode
 from ctxcli.stages.services import Memory, StoredFact, StoredSummary
 
-SUMMARY_DAYS = 3.0
-FACT_DAYS = 30.0
 _MOST_DAYS = 36_500
 _DAY = 86_400
+# HOST:PORT, a URL short of a slash, or one of SQLite's special names.
+_NOT_A_FILE = re.compile(r"(?:[^/]*@)?(?:[\w.-]*|\[[\w:]+\]):\d+(?:/\d*)?$|(?:rediss?|sqlite|file):|:memory:$", re.I)
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,22 @@ def _backend(place: str) -> Backend:
     if not is_url:
         from ctxcli.memory.sqlite import Sqlite
 
-        return Sqlite(Path(place).expanduser().absolute())
+        return Sqlite(_file(place))
     if (scheme := scheme.strip().lower()) in ("redis", "rediss"):
         from ctxcli.memory.redis import Redis
 
         return Redis(f"{scheme}://{rest.strip()}")
     raise CtxError(f"memory cannot be kept at a {scheme}:// URL", hint="Name a SQLite file or a redis:// URL.")
+
+
+def _file(place: str) -> Path:
+    if _NOT_A_FILE.match(place.strip()):
+        hint = "Name a file, such as memory.db, or a server, as redis://HOST:PORT. Put ./ before an unusual file name."
+        raise CtxError("--memory names neither a file nor a redis:// URL", hint=hint)
+    try:
+        return Path(place).expanduser().absolute()
+    except RuntimeError as error:
+        raise CtxError("there is no such home folder", place, "Check the path given to --memory.") from error
 
 
 def _key(user: str) -> str:

@@ -1,6 +1,5 @@
 """What is remembered of a user from one conversation to the next."""
 
-import re
 from dataclasses import replace
 
 from ctxcli.markers import Note
@@ -9,14 +8,13 @@ from ctxcli.notes.layout import parse, render, stated_kind
 from ctxcli.stages.composer import Composer, visible_text
 from ctxcli.stages.edits import AddNote
 from ctxcli.stages.items import Item, Kind
+from ctxcli.stages.memory_keys import keyed
 from ctxcli.stages.services import Memory, StoredFact
 from ctxcli.stages.view import View
 from ctxcli.text.language import mentions
-from ctxcli.text.terms import terms
-from ctxcli.text.values import CONTACT_KINDS, find_values
+from ctxcli.text.values import CONTACT_KINDS
 
 MEMORY_TOKENS = 400
-_LABEL_ENDING = re.compile(r" (?:number|no|id|code|ref|reference)$|(?:编号|号码|号)$")
 
 
 def to_remember(whole: View) -> tuple[tuple[StoredFact, ...], str]:
@@ -26,10 +24,13 @@ def to_remember(whole: View) -> tuple[tuple[StoredFact, ...], str]:
     stated = composer.stated()
     facts: dict[str, StoredFact] = {}
     for position, fact in stated:
-        key = _key(fact)
+        message = everything[position].head if position in everything else None
+        key, label = keyed(fact, message.text if message else "")
+        if key in CONTACT_KINDS and any(other != key and held.value == fact.value for other, held in facts.items()):
+            continue  # "change it to ..." repeats a value without saying whose it is
         values = facts[key].value.split(", ") if key in facts and fact.kind not in (*CONTACT_KINDS, "rule") else []
-        said = everything[position].head.log.timestamp if position in everything else None
-        facts[key] = StoredFact(key, fact.label, ", ".join(dict.fromkeys([*values, fact.value])), said)
+        said = message.log.timestamp if message else None
+        facts[key] = StoredFact(key, label, ", ".join(dict.fromkeys([*values, fact.value])), said)
     # A contact detail inside a quotation would outlive the fact that replaces it.
     replaceable = {fact.value for _, fact in stated if fact.kind in CONTACT_KINDS} | composer.changes.outdated
     composer.selection.exclude(lambda entry: entry.is_stated or any(v in _words(entry) for v in replaceable))
@@ -56,17 +57,6 @@ def memory_note(view: View, memory: Memory, room: int) -> AddNote | None:
     composer.add_facts()
     note = composer.text()
     return AddNote(Note.MEMORY, note, "remembered from this user's conversations") if note else None
-
-
-def _key(fact: Fact) -> str:
-    """Facts that share a key are about the same thing, so the newer replaces the older."""
-    if fact.kind in CONTACT_KINDS:
-        return fact.kind
-    if fact.kind != "rule":
-        return "id:" + _LABEL_ENDING.sub("", fact.label)
-    if any(value.kind == "amount" for value in find_values(fact.value)) or re.search("(?i)budget|预算", fact.value):
-        return "rule:spending"
-    return "rule:" + " ".join(sorted({term for term in terms(fact.value) if not term.isdigit()}))
 
 
 def _words(entry: Entry) -> str:

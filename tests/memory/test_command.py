@@ -59,3 +59,16 @@ def test_a_mistyped_path_or_a_missing_flag_is_an_error(ctx, tmp_path, action):
 def test_flags_that_make_no_sense_are_refused(flags, words):
     with pytest.raises(CtxError, match=words):
         flags.open()
+
+
+def test_forgetting_an_unknown_user_says_that_nothing_was_erased(ctx, place):
+    open_store(place).save("ann", MEMORY)
+    done = ctx("memory", "forget", "--memory", place, "--user", "Ann")
+    assert done.status == 0 and "nothing was erased" in done.err
+
+
+def test_an_id_is_the_same_user_under_a_c_locale(ctx):
+    open_store("m.db").save("张", MEMORY)
+    undecoded = "张".encode().decode("ascii", "surrogateescape")
+    shown = ctx("memory", "show", "--memory", "m.db", "--user", undecoded, "--json").json
+    assert (shown["user"], len(shown["facts"])) == ("张", 1)

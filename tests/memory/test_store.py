@@ -240,3 +240,24 @@ def test_without_redis_the_error_says_how_to_install_it(redis_url, monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     with pytest.raises(CtxError, match="pip install"):
         open_store(redis_url).load("ann")
+
+
+@pytest.mark.parametrize(
+    "name", ["localhost:6379", ":hun@127.0.0.1:6379/0", ":memory:", "redis:/localhost", "~no-such-user/m.db"]
+)
+def test_what_is_not_meant_as_a_file_is_refused(name):
+    with pytest.raises(CtxError, match="--memory") as caught:
+        open_store(name)
+    assert caught.value.status == Status.BAD_INPUT and "hun" not in str(caught.value)
+
+
+def test_an_empty_file_is_made_private_before_it_is_filled(tmp_path):
+    (path := tmp_path / "m.db").touch()
+    path.chmod(0o644)
+    open_store(path).save("ann", said("Leeds"))
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_database_that_redis_lacks_is_named_as_the_fault(redis_url):
+    with pytest.raises(CtxError, match="Check the database number"):
+        open_store(redis_url.removesuffix("0") + "99").load("ann")

@@ -67,3 +67,17 @@ def test_forget_erases_the_summaries_that_a_model_wrote(ctx, trim, place, server
     ctx("memory", "forget", "--memory", place, "--user", "ann")
     assert not list(tmp_path.glob("cache/ctx/replies/*/*"))
     assert trim("ann", RETURNING).json == [user("Hello again, any news?")]
+
+
+def test_jobs_do_not_change_what_is_remembered(ctx, monkeypatch):
+    monkeypatch.setattr("ctxcli.batch._BATCH_BYTES", 1)
+    log = jsonl({"messages": [user(f"My phone number is 202-555-01{number}.")]} for number in range(10, 20))
+    serial = ctx("trim", "--memory", "a.db", "--user", "ann", stdin=log)
+    monkeypatch.delattr("ctxcli.executors.ordered_map")
+    spread = ctx("trim", "--memory", "b.db", "--user", "ann", "--jobs", 2, stdin=log)
+    assert (spread.status, spread.out) == (0, serial.out) and "in one process" in spread.err
+
+
+def test_a_record_of_another_user_is_a_warning(trim):
+    record = {"user": "bob", "messages": [user("Hello.")]}
+    assert "names another user" in trim("ann", record).err and not trim("bob", record).err
