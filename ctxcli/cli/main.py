@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn, TextIO
 
 import typer
 
@@ -64,14 +64,32 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
+        if sys.stdout is None:
+            raise CtxError("cannot write the output: standard output is closed")
         try:
             app(prog_name="ctx")
         finally:
             sys.stdout.flush()
     except CtxError as error:
-        tell(f"error: {error}")
-        sys.exit(int(error.status))
+        _fail(error)
     except (ClosedPipe, BrokenPipeError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
-    except KeyboardInterrupt:
-        sys.exit(130)
+        _discard(sys.stdout)
+    except OSError as error:  # code that opens a file reports its own failures, which leaves the standard streams
+        _discard(sys.stdout)
+        reason = error.strerror or str(error)
+        _fail(
+            CtxError(reason, str(error.filename)) if error.filename else CtxError(f"cannot write the output: {reason}")
+        )
+
+
+def _fail(error: CtxError) -> NoReturn:
+    try:
+        tell(f"error: {error}")
+    except OSError:
+        _discard(sys.stderr)
+    sys.exit(int(error.status))
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes once more on exit, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctxcli.errors import CtxError, Status, missing_extra
+from ctxcli.executors.deadline import within
 from ctxcli.executors.executor import Pending
 from ctxcli.executors.worker import attempt, unpack
 from ctxcli.version import __version__
 
 CONNECT_SECONDS = 5.0
 NO_WORKER_SECONDS = 60.0  # a cluster may be starting workers, or replacing one
+_GREETING_SECONDS = 3.0
 _POLL_SECONDS = 2.0
 _ITEMS_PER_THREAD = 3
 
@@ -31,8 +33,7 @@ class Cluster:
             opened.enter_context(_quiet("distributed"))
             opened.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}))
             with self._failures("cannot reach the Dask scheduler", "Check the address, such as tcp://HOST:8786."):
-                connect: Any = distributed.Client
-                self._client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
+                self._client = _connect(distributed.Client, address)
             opened.callback(self._client.close)
             self._measure()
             self._opened = opened.pop_all()
@@ -83,6 +84,15 @@ class _Task:
 
     def result(self) -> Any:
         return unpack(self.cluster.wait_for(self.future))
+
+
+def _connect(client: Any, address: str) -> Any:
+    """Dask's own time-out ends once a connection is made: it would wait for ever for another server to greet it."""
+    try:
+        seconds = CONNECT_SECONDS + _GREETING_SECONDS
+        return within(seconds, lambda: client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+    except (TimeoutError, MemoryError) as error:  # Dask reads another protocol's first bytes as a huge length
+        raise ConnectionError("what listens there does not answer as Dask does") from error
 
 
 def _ctx_task(version: str, function: bytes, item: bytes) -> bytes:

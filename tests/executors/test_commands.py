@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -39,21 +40,33 @@ def test_a_bad_line_stops_the_run_at_the_same_place(ctx, tmp_path, spread):
     assert ctx("count", "log.jsonl", "--json", *spread) == serial
 
 
-def test_ctrl_c_leaves_no_workers_and_no_half_written_file(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_workers_and_no_half_written_file(tmp_path, stop):
     (tmp_path / "out.jsonl").write_text("as it was")
     command = [sys.executable, "-m", "ctxcli", "trim", "--max-tokens", "400", "--jobs", "2", "-o", "out.jsonl"]
     with subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell job ignores it
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),  # a background shell job ignores it
         process_group=0,
     ) as parent:
         while len(workers := psutil.Process(parent.pid).children()) < 2:
             parent.stdin.write(jsonl(RECORDS).encode())
             parent.stdin.flush()
-        os.killpg(parent.pid, signal.SIGINT)
-        assert parent.wait(30) == 130
+        os.killpg(parent.pid, stop)
+        assert parent.wait(30) == 128 + stop
         assert b"Traceback" not in parent.stderr.read()
     eventually(lambda: not any(running(worker.pid) for worker in workers))
     assert [(path.name, path.read_text()) for path in tmp_path.glob("*out*")] == [("out.jsonl", "as it was")]
+
+
+def test_a_server_that_is_not_dask_is_a_clear_error():
+    pytest.importorskip("distributed", reason="needs the dask extra")
+    script = (
+        "from ctxcli import __main__; from ctxcli.executors import cluster as c; c.CONNECT_SECONDS = 1; __main__.main()"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        flags = ["count", SAMPLES / "support-en.jsonl", "--scheduler", f"tcp://127.0.0.1:{silent.getsockname()[1]}"]
+        done = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 3 and "does not answer as Dask does" in done.stderr and "Traceback" not in done.stderr
