@@ -22,6 +22,17 @@ Cache = Literal["auto", "on", "off"]
 _MODEL_OPTIONS = ("window", "input_price", "output_price", "tokenizer")
 _SERVICE_OPTIONS = ("summarizer", "base_url", "strict")
 _TRIM_OPTIONS = ("keep_metadata", "clamp_output", "memory", "user", "memory_tokens")
+# What each keyword, or each item of a list given for it, may be. `Choices` checks the counts.
+_KINDS: tuple[tuple[str, tuple[type, ...], tuple[str, ...]], ...] = (
+    ("text", (str,), ("model", "strategy", "tokenizer", "summarizer", "base_url", "anchor", "query", "instruction")),
+    ("text or a number", (str, int), ("user",)),
+    ("a path", (str, Path), ("config", "memory")),
+    ("a path or a list of dicts", (str, Path, Mapping), ("docs",)),
+    ("a dict or KEY=VALUE text", (str, Mapping), ("pin",)),
+    ("a whole number", (int,), ("window", "memory_tokens")),
+    ("a number", (int, float), ("input_price", "output_price", "timeout", "summary_days", "fact_days")),
+)
+_LISTS = ("model", "strategy", "anchor", "docs", "pin")
 
 
 def count(
@@ -57,6 +68,7 @@ def trim(
     `options` are the other flags, such as `keep_turns=4` or `pin={"order": "XG20240987"}`. The input is not modified.
     Raises `CtxError` with status 1 if what must stay does not fit.
     """
+    from ctxcli.choices import unused_flags
     from ctxcli.trimming import Printing, trim_transcript
 
     named = {"strategy": strategy, "max_tokens": max_tokens, "model": model, "stable": stable}
@@ -68,7 +80,9 @@ def trim(
         from ctxcli.memory import open_store
         from ctxcli.remembering import Remembering
 
-        remembering = Remembering(open_store(place), str(given.one("user") or ""), given.one("memory_tokens"))
+        store = open_store(place, **given.those("summary_days", "fact_days"))
+        remembering = Remembering(store, str(given.one("user") or ""), given.one("memory_tokens"))
+    _log(unused_flags([chosen], remembers=bool(remembering)))
     trimmed = trim_transcript(_read(messages), given.catalog(), given.one("model"), chosen, printing, remembering)
     _log(trimmed.warnings)
     return trimmed.request
@@ -118,7 +132,9 @@ class _Given:
         for name in keywords:
             if name not in allowed:
                 raise unknown_name("option", name, allowed)
+        _check_kinds({**keywords, "config": config})
         self.config: Config = load_config(None if config is None else Path(config))
+        _check_kinds(self.config.flags, self.config.path)
         self._values = {**self.config.flags, **{name: value for name, value in keywords.items() if value is not None}}
 
     def many(self, name: str) -> list[Any]:
@@ -129,6 +145,10 @@ class _Given:
         if len(values := self.many(name)) > 1:
             raise CtxError(f"{name} takes one value here")
         return values[0] if values else None
+
+    def those(self, *names: str) -> dict[str, Any]:
+        """The ones that are set."""
+        return {name: self._values[name] for name in names if name in self._values}
 
     def cache(self) -> str:
         mode = str(self.one("cache") or "auto").lower()
@@ -149,9 +169,20 @@ class _Given:
             from ctxcli.llm import ModelSummarizer, connect
 
             access = {"user": self.one("user"), "strict": bool(self.one("strict")), "warn": lambda text: _log([text])}
+            access |= self.those("timeout")
             summarizer = ModelSummarizer(connect(name, self.one("base_url"), config=self.config, **access))
-        choices = Choices(**{name: self._values[name] for name in CHOICE_NAMES if name in self._values})
+        choices = Choices(**self.those(*CHOICE_NAMES))
         return choices.options(self.config, strategy, max_tokens, stable, summarizer)
+
+
+def _check_kinds(values: Mapping[str, Any], place: str = "") -> None:
+    for wanted, kinds, names in _KINDS:
+        for name in names:
+            if (value := values.get(name)) is None:
+                continue
+            for item in value if name in _LISTS and isinstance(value, list | tuple) else [value]:
+                if isinstance(item, bool) or not isinstance(item, kinds):
+                    raise CtxError(f"{name} must be {wanted}, not {type(item).__name__}", place)
 
 
 def _trimming_options() -> tuple[str, ...]:

@@ -15,6 +15,9 @@ from ctxcli.jsonio import loads
 from ctxcli.pipeline.options import TrimOptions
 from ctxcli.pipeline.strategies import find_strategy
 from ctxcli.stages.docs import Passage
+from ctxcli.stages.facts import Facts
+from ctxcli.stages.importance import Importance
+from ctxcli.stages.relevance import Relevance
 from ctxcli.stages.services import IntentLabeller, Summarizer
 from ctxcli.stages.view import Settings
 
@@ -61,7 +64,7 @@ class Choices:
             stable=stable,
             query=self.query,
             now=_moment(self.now),
-            anchors=_anchors(self.anchor or ()),
+            anchors=_anchors(self.anchor or (), config),
             intents=_intents(config),
             summary_role=self.summary_role,
             summarizer=summarizer,
@@ -76,7 +79,7 @@ class Choices:
             keep_turns=self.keep_turns,
             summary_tokens=self.summary_tokens,
             settings=settings,
-            pins=_pins(self.pin or ()),
+            pins=_pins(self.pin or (), config),
             instruction=_whole(self.instruction or "").strip() or None,
             passages=tuple(_passages(self.docs or ())),
             docs_tokens=self.docs_tokens,
@@ -86,36 +89,65 @@ class Choices:
 CHOICE_NAMES = tuple(choice.name for choice in fields(Choices))
 
 
+def unused_flags(trims: Sequence[TrimOptions], remembers: bool = False) -> list[str]:
+    """A warning for each flag that none of these trims has a stage to act on. They share their flags."""
+    if not trims:
+        return []
+    settings, names = trims[0].settings, list(dict.fromkeys(trim.strategy.name for trim in trims))
+    subject = f"the {names[0]} strategy" if len(names) == 1 else "each of these strategies"
+    writers = {trim.writer.name for trim in trims if trim.writer}
+    stages = [(stage, trim.settings.stable) for trim in trims for stage in trim.stages]
+    weighs_anchors = any(isinstance(stage, Importance) or (stage.recalls and stable) for stage, stable in stages)
+    warnings = []
+    if settings.summarizer and not writers - {Facts.name}:
+        warnings.append(f"{subject} writes no summary, so --summarizer is not used")
+    if settings.anchors and not (writers or weighs_anchors or remembers or trims[0].memory):
+        warnings.append(f"{subject} writes no note, so --anchor is not used")
+    if settings.labeller and not any(isinstance(stage, Relevance) and not stable for stage, stable in stages):
+        warnings.append("--intent-model is not used: only the relevance stage reads intents, and not with --stable")
+    return warnings
+
+
 def _whole(text: str) -> str:
     """Arguments that are not valid in the locale arrive as lone surrogates, which a tokenizer refuses."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _moment(now: str | float | datetime | None) -> float | None:
+    if not isinstance(now, str | int | float | datetime | None):
+        raise CtxError(f"now must be text, a number or a datetime, not {type(now).__name__}")
     try:
         return None if now is None else read_timestamp(now.isoformat() if isinstance(now, datetime) else now)
     except ValueError as error:
         raise CtxError(f"--now {now!r} {error}", hint="Write it as 2026-03-01T09:30:00Z.") from error
 
 
-def _anchors(patterns: Sequence[str]) -> tuple[str, ...]:
+def _refusal(name: str, value: str, problem: str, config: Config, hint: str = "") -> CtxError:
+    """Names the file where that is where the value came from."""
+    configured = config.flags.get(name)
+    if value in (configured if isinstance(configured, list) else [configured]):
+        return CtxError(f"{name} {value!r} {problem}", config.path)
+    return CtxError(f"--{name} {value!r} {problem}", hint=hint)
+
+
+def _anchors(patterns: Sequence[str], config: Config) -> tuple[str, ...]:
     listed = (patterns,) if isinstance(patterns, str) else tuple(patterns)
     for pattern in listed:
         try:
             re.compile(pattern)
         except (re.error, OverflowError) as error:
-            raise CtxError(f"--anchor {pattern!r} is not a regular expression: {error}") from error
+            raise _refusal("anchor", pattern, f"is not a regular expression: {error}", config) from error
     return listed
 
 
-def _pins(given: Mapping[str, str] | Sequence[str]) -> tuple[tuple[str, str], ...]:
+def _pins(given: Mapping[str, str] | Sequence[str], config: Config) -> tuple[tuple[str, str], ...]:
     if isinstance(given, Mapping):
         return tuple((str(key), str(value)) for key, value in given.items())
     pins = {}
     for pin in [given] if isinstance(given, str) else given:
         key, found, value = _whole(pin).partition("=")
         if not (found and key.strip()):
-            raise CtxError(f"--pin {pin!r} is not KEY=VALUE", hint="For example: --pin order=XG20240987")
+            raise _refusal("pin", pin, "is not KEY=VALUE", config, "For example: --pin order=XG20240987")
         pins[key.strip()] = value.strip()
     return tuple(pins.items())
 

@@ -64,12 +64,13 @@ def trim(
     """
     source = reading.source(paths, join=False)
     from ctxcli.batch import each
+    from ctxcli.choices import unused_flags
     from ctxcli.cli.trim_job import TrimJob
     from ctxcli.trimming import Printing
 
     options = shaping.options(config, strategy, max_tokens, stable, llm, memory.user)
-    if llm.summarizer and (options.writer is None or options.writer.name == "facts"):
-        warn(f"the {strategy} strategy writes no summary, so --summarizer is not used")
+    for warning in unused_flags([options], remembers=bool(memory.memory)):
+        warn(warning)
     printing = Printing("array" if output == "jsonl" else output, keep_metadata, clamp_output)
     job = TrimJob(models.catalog(config), model, options, printing, memory.remembering(), explain)
     if job.remembering:  # each conversation reads what those before it stored

@@ -65,11 +65,16 @@ def find_strategy(name: str, config: Config) -> Strategy:
     if wanted in PRESETS:
         return PRESETS[wanted]
     stages: list[Stage] = [Order()]
-    for part in (part.strip() for part in wanted.split("+")):
+    parts = _chained(wanted)
+    for part in parts:
         if part not in (*defined, *PRESETS, *STAGES):
             raise unknown_name("strategy or stage", part, {*defined, *PRESETS, *STAGES})
         stages += find_strategy(part, config).stages if part in defined or part in PRESETS else [STAGES[part]()]
-    return Strategy(wanted, tuple(dict.fromkeys(stages)))
+    return Strategy("+".join(parts), tuple(dict.fromkeys(stages)))
+
+
+def _chained(name: str) -> list[str]:
+    return [part.strip() for part in name.replace(",", "+").split("+")]
 
 
 def _from_config(name: str, config: Config) -> Strategy:
@@ -88,6 +93,9 @@ def _stage(entry: object, place: str) -> Stage:
     name = options.pop("name", entry)
     if not isinstance(name, str):
         raise CtxError(f"{entry!r} is not a stage", place, 'Write a name, or { name = "mask", keep = 2 }.')
+    if len(parts := _chained(name)) > 1:
+        listed = ", ".join(f'"{part}"' for part in parts)
+        raise CtxError(f"{name!r} is several stages", place, f"List each by itself: stages = [{listed}]")
     if name.lower() not in STAGES:
         raise unknown_name("stage", name, STAGES, place)
     stage = STAGES[name.lower()]
