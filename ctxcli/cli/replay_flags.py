@@ -1,6 +1,7 @@
 """What `replay` and `tune` share: the flags that say what to compare, and the way back from values to flags."""
 
 import dataclasses
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,12 +59,14 @@ class CompareFlags:
 
 
 def given(*groups: Any) -> dict[str, Any]:
-    """The flags of these groups that are not at their defaults. A URL that may hold a password is left out."""
+    """The flags of these groups that are not at their defaults. A variable stands for a URL with a secret."""
+    from ctxcli.replaying.result import PLACEHOLDERS
+
     values = {
         f.name: getattr(g, f.name) for g in groups for f in dataclasses.fields(g) if getattr(g, f.name) != f.default
     }
-    secret = {name for name in ("base_url", "memory") if {"@", "?"} & set(values.get(name, ""))}
-    return {name: value for name, value in values.items() if value != [] and name not in secret}
+    hidden = {name: word for name, word in PLACEHOLDERS.items() if re.search("://.*[@?]", values.get(name, ""))}
+    return {name: value for name, value in values.items() if value != []} | hidden
 
 
 def as_words(values: dict[str, Any]) -> tuple[str, ...]:

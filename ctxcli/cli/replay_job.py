@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from ctxcli.batch import Source
+from ctxcli.choices import unused_flags
 from ctxcli.cli.flags import ModelFlags
 from ctxcli.cli.output import print_csv, print_json, tell, warn
 from ctxcli.cli.replay_flags import CompareFlags, as_words, given, watch
@@ -54,10 +55,12 @@ class ReplayJob:
         plan = self._plan(saved)
         with open_logs(self.source, warn, watch) as logs:
             chosen, plan = not plan.budgets, with_budget(logs, plan)
+            for warning in unused_flags(plan.candidates):
+                warn(warning)
             if plan.options.settings.summarizer or plan.options.settings.labeller:
                 from ctxcli.replaying.spending import expected_calls
 
-                self._confirm(expected_calls(logs, plan), self.llm.summarizer or self.llm.intent_model or "")
+                self._confirm(expected_calls(logs, plan))
             result = replay_logs(logs, plan, chosen)
             result.flags, result.paths = self._trim_flags(plan), self._paths()
             tell_warnings(result)
@@ -127,7 +130,8 @@ class ReplayJob:
     def _trim_flags(self, plan: Plan) -> tuple[str, ...]:
         reading = {"format": self.source.format, "encoding": self.source.encoding, "id": self.source.id}
         config = {"config": self.config.path} if self.config.named else {}
-        groups = given(self.shaping, self.llm, self.memory, self.models)
+        llm = self.llm if self.llm.summarizer or self.llm.intent_model else LlmFlags()  # not --answer-with's endpoint
+        groups = given(self.shaping, llm, self.memory, self.models)
         return as_words({"model": plan.model} | groups | reading | config)
 
     def _paths(self) -> tuple[str, ...]:
@@ -139,14 +143,14 @@ class ReplayJob:
         best = result.verdict.best
         return list(range(1, len(result.rows))) if self.compare.strategy or best is None else [best]
 
-    def _confirm(self, tally: "Tally", model: str) -> None:
+    def _confirm(self, tally: "Tally") -> None:
         if not tally.calls:
             return
-        tell(spending(tally, model))
+        tell(spending(tally))
         if self.asked.yes:
             return
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
-            raise CtxError("those calls were not made, as there is no terminal to ask on", hint="Pass --yes to spend.")
+            raise CtxError("these calls need your confirmation", hint="Pass --yes, or run it in a terminal.")
         if not typer.confirm("Go ahead?", err=True):
             raise CtxError("stopped; those calls were not made", status=Status.REFUSED)
 
@@ -177,7 +181,7 @@ class ReplayJob:
             warn("no request was trimmed, so there are no answers to compare. Lower --max-tokens.")
         answerer, tally = self.llm.make_answerer(model, self.config, self.memory.user), Tally()
         list(compare(samples, answerer.dry_run(tally).answer))
-        self._confirm(tally, model)
+        self._confirm(tally)
         answers = []
         with watch("Answering") as progress:
             for comparison in compare(samples, answerer.answer):

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
-from ctxcli.config import Config
+from ctxcli.config import TIMEOUT_SECONDS, Config
 from ctxcli.envelope import Envelope
 from ctxcli.errors import CtxError, Status, Warn
 from ctxcli.jsonio import dumps
 from ctxcli.llm.cache import ReplyCache
 from ctxcli.llm.endpoint import OPENAI_URL, Endpoint
 from ctxcli.llm.reply import Reply, Unavailable, Unusable
-from ctxcli.llm.tally import Tally
+from ctxcli.llm.tally import ExpectedCall, Tally
 from ctxcli.pricing import Catalog, Model
 from ctxcli.tokens import meter_for
 from ctxcli.transcript import Json
@@ -65,7 +65,7 @@ class Client:
             raise self._rejected[key].with_traceback(None)
         if self.tally is not None:
             usage = self._estimate(question.body, question.expected_tokens)
-            self.tally.expected[key] = (usage, self.model.cost(usage))
+            self.tally.expected[key] = ExpectedCall(self.model.name, usage, self.model.cost(usage))
             return Reply(_stand_in(key, question.expected_tokens), (usage,))
         try:
             reply = self._call(question)
@@ -119,7 +119,7 @@ def connect(
     config: Config | None = None,
     user: str | None = None,
     strict: bool = False,
-    timeout: float = 60.0,
+    timeout: float = TIMEOUT_SECONDS,
     warn: Warn = warnings.warn,
 ) -> Client:
     """A client for the named model. Nothing is sent until it is asked something that the cache lacks."""

@@ -8,7 +8,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from ctxcli.config import without_secrets
 from ctxcli.errors import CtxError, Status
+from ctxcli.executors.deadline import within
 from ctxcli.formats.usage import read_usage
 from ctxcli.jsonio import dumps, loads, whole_characters
 from ctxcli.llm.faults import fault
@@ -44,9 +46,7 @@ class Endpoint:
 
     @property
     def place(self) -> str:
-        """The URL without the parts that can hold a secret."""
-        parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return without_secrets(self.url)
 
     def complete(self, body: Json) -> Reply:
         """Retries are made here, because the library's own would also retry an exhausted quota."""
@@ -66,7 +66,7 @@ class Endpoint:
                     continue
                 failure = fault(error.status_code, _said(error.body, key), str(error.code), body["model"], self.place)
                 asked_pause = _retry_after(error.response.headers.get("retry-after", ""))
-            except openai.APITimeoutError:
+            except (openai.APITimeoutError, TimeoutError):
                 failure = Unavailable(f"{self.place} did not answer within {self.timeout:g} seconds")
             except openai.APIConnectionError:
                 failure = Unavailable(f"cannot connect to {self.place}")
@@ -94,7 +94,13 @@ class Endpoint:
             body.pop("temperature", None)
             if "max_tokens" in body:
                 body["max_completion_tokens"] = body.pop("max_tokens") + _REASONING_TOKENS
-        return _library(self.url, key, self.timeout).post("/chat/completions", body=body, cast_to=bytes)
+        library = _library(self.url, key, self.timeout)
+        try:
+            return within(self.timeout, lambda: library.post("/chat/completions", body=body, cast_to=bytes))
+        except TimeoutError:
+            _library.cache_clear()
+            library.close()  # or the abandoned call would go on reading from a server that trickles
+            raise
 
 
 @lru_cache(maxsize=8)

@@ -44,7 +44,7 @@ def summary_question(request: SummaryRequest, task: str, count: Callable[[Sequen
         if _is_copy(reply.text, "".join(message["content"] for message in body["messages"]), request):
             return "the reply was a copy of its input"
         if count([reply.text])[0] > request.max_tokens:
-            return f"the reply was too long (over {request.max_tokens:,} tokens)"
+            return "the reply was too long for the summary's budget"
         return None
 
     return Question(body, flaw, aim)

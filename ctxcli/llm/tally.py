@@ -1,15 +1,23 @@
 """What a run would spend, found by a dry run."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from ctxcli.usage import Usage
+
+
+@dataclass(frozen=True)
+class ExpectedCall:
+    model: str
+    usage: Usage
+    cost_usd: float | None
 
 
 @dataclass
 class Tally:
     """The distinct calls that are not yet cached. Tokens are estimates, since no reply has been seen."""
 
-    expected: dict[str, tuple[Usage, float | None]] = field(default_factory=dict)  # usage and dollars, by cache key
+    expected: dict[str, ExpectedCall] = field(default_factory=dict)  # by cache key
 
     def merge(self, other: "Tally") -> None:
         """Add what a worker process tallied on its own copy."""
@@ -20,15 +28,19 @@ class Tally:
         return len(self.expected)
 
     @property
+    def calls_by_model(self) -> Counter[str]:
+        return Counter(call.model for call in self.expected.values())
+
+    @property
     def input_tokens(self) -> int:
-        return sum(usage.input_tokens for usage, _ in self.expected.values())
+        return sum(call.usage.input_tokens for call in self.expected.values())
 
     @property
     def output_tokens(self) -> int:
-        return sum(usage.output_tokens for usage, _ in self.expected.values())
+        return sum(call.usage.output_tokens for call in self.expected.values())
 
     @property
     def cost_usd(self) -> float | None:
         """None where a model's price is unknown."""
-        costs = [cost for _, cost in self.expected.values()]
+        costs = [call.cost_usd for call in self.expected.values()]
         return None if None in costs else sum(filter(None, costs))

@@ -16,6 +16,8 @@ from ctxcli.transcript import Json
 
 VERSION = 1
 CAVEAT = "Replay measures what the model could see, on the recorded path, and not whether it would have answered well."
+# These stand for URLs that hold a secret. A shell refuses to run the command while the variable is unset.
+PLACEHOLDERS = {"base_url": '"${CTX_BASE_URL:?}"', "memory": '"${CTX_MEMORY:?}"'}
 _LARGEST = 3
 _MOST_WARNINGS = 20
 
@@ -66,7 +68,8 @@ class Replay:
         words = ["--strategy", row.name, "--max-tokens", str(row.max_tokens), *["--stable"] * row.stable]
         if not row.stable and self.plan.options.settings.stable:
             words.append("--no-stable")  # the user's settings say otherwise
-        return shlex.join(["ctx", "trim", *self.paths, *words, *self.flags])
+        words = ["ctx", "trim", *self.paths, *words, *self.flags]
+        return " ".join(word if word in PLACEHOLDERS.values() else shlex.quote(word) for word in words)
 
     def to_json(self) -> Json:
         verdict = self.verdict

@@ -32,7 +32,7 @@ class Miss:
 
 @dataclass(slots=True)
 class StageFigures:
-    messages_removed: int = 0  # logged messages, each counted once however many requests lacked it
+    messages_removed: int = 0  # logged messages, each counted once however often this stage removed it
     messages_shortened: int = 0
     tokens_saved: int = 0  # over all requests, less what the stage's notes added
     summaries_written: int = 0
@@ -81,6 +81,11 @@ class Row:
     @property
     def trims(self) -> bool:
         return self.max_tokens is not None
+
+    @property
+    def budget_too_small(self) -> bool:
+        """More requests overflow than are trimmed. They count untrimmed, so the row's figures flatter it."""
+        return self.overflows > self.trimmed_requests
 
     @property
     def retention(self) -> float | None:

@@ -48,7 +48,7 @@ class Goal:
         """`errors` asks for that many standard errors to spare."""
         retention = 1.0 if row.retention is None else row.retention - errors * row.retention_error
         cheap = self.max_cost is None or (row.cost_usd or 0) <= self.max_cost * row.requests
-        return cheap and retention >= (self.min_retention or 0)
+        return cheap and retention >= (self.min_retention or 0) and not row.budget_too_small
 
 
 @dataclass(frozen=True)

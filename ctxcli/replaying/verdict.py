@@ -13,7 +13,7 @@ NEAR_TIE = 0.01
 class Verdict:
     priced: bool  # otherwise tokens sent stand in for cost
     unbeaten: tuple[int, ...]  # indexes of rows
-    best: int | None  # the row to trim with
+    best: int | None  # the row to trim with, if any is usable
     reason: str
     dearer: tuple[int, ...]  # rows that send fewer tokens than not trimming, and cost more
 
@@ -39,7 +39,8 @@ def judge(rows: Sequence[Row]) -> Verdict:
 
 
 def _best(rows: Sequence[Row], spent: Callable[[Row], float]) -> tuple[int | None, str]:
-    sound = {index: (row.overflows, -row.expectations_met) for index, row in enumerate(rows) if row.trims}
+    usable = {index: row for index, row in enumerate(rows) if row.trims and not row.budget_too_small}
+    sound = {index: (row.overflows, -row.expectations_met) for index, row in usable.items()}
     if not sound:
         return None, ""
     soundest = min(sound.values())

@@ -63,7 +63,8 @@ def _cell(value: object) -> object:
     return f"{value:.10f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
 
 
-def spending(tally: "Tally", model: str) -> str:
+def spending(tally: "Tally") -> str:
     tokens = f"about {tally.input_tokens:,} tokens in and {tally.output_tokens:,} out"
     cost = "an unknown cost" if tally.cost_usd is None else f"a cost of about {money(tally.cost_usd)}"
-    return f"expect {counted(tally.calls, 'call')} to {model}, with {tokens}, at {cost}"
+    calls = " and ".join(f"{counted(count, 'call')} to {model}" for model, count in tally.calls_by_model.items())
+    return f"expect {calls}, with {tokens}, at {cost}"

@@ -77,6 +77,8 @@ def conclusions(result: Replay) -> list[str]:
     if none.overflows:
         lines.append(f"Untrimmed, {counted(none.overflows, 'request')} would not fit the model's window.")
     if verdict.best is None:
+        if fewest := min((row.overflows for row in result.rows[1:]), default=0):
+            lines.append(f"No strategy is recommended: {too_small(fewest, none.requests)}. Raise --max-tokens.")
         return lines
     best = result.rows[verdict.best]
     if best.overflows:
@@ -96,6 +98,10 @@ def conclusions(result: Replay) -> list[str]:
     kept = f"keeps {share(best.retention)} and " if best.facts_needed else ""
     lines.append(f"{opening} {short_label(best, result)}: {verdict.reason}. It {kept}{against(best, none)}.")
     return lines
+
+
+def too_small(overflows: int, requests: int) -> str:
+    return f"the budget is too small, as {overflows:,} of {counted(requests, 'request')} cannot fit"
 
 
 def against(row: Row, none: Row) -> str:

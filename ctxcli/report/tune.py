@@ -10,8 +10,8 @@ from ctxcli.pipeline.strategies import stage_entry
 from ctxcli.replaying import Replay
 from ctxcli.replaying.result import CAVEAT, VERSION
 from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
-from ctxcli.report.figures import counted, money
-from ctxcli.report.replay_words import against, label, model_names, share
+from ctxcli.report.figures import counted, money, price
+from ctxcli.report.replay_words import against, label, model_names, share, too_small
 from ctxcli.report.safe import excerpt
 from ctxcli.transcript import Json
 
@@ -62,6 +62,8 @@ def cautions(tuning: Tuning) -> list[str]:
     none, winner = tuning.searched.rows
     if not tuning.found:
         tried = f"none of the {tuning.tried:,} tried meets the goal of {_goal(tuning.goal)}"
+        if winner.budget_too_small:
+            return [f"{tried}: {too_small(winner.overflows, winner.requests)}. Raise --max-tokens."]
         return [f"{tried}. The nearest is {label(winner)}. {_outcome('Searched', tuning.searched)}"]
     found = []
     if tuning.held_out is None:
@@ -83,7 +85,7 @@ def cautions(tuning: Tuning) -> list[str]:
 
 def _goal(goal: Goal) -> str:
     parts = [f"at least {goal.min_retention * 100:g}% of needed facts"] if goal.min_retention is not None else []
-    return " and ".join(parts + ([f"at most ${goal.max_cost:g} a request"] if goal.max_cost is not None else []))
+    return " and ".join(parts + ([f"at most {price(goal.max_cost)} a request"] if goal.max_cost is not None else []))
 
 
 def _outcome(side: str, result: Replay) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,6 +21,7 @@ class Response:
 
 
 HANG = Response(0, "wait until the test is over")
+TRICKLE = Response(0, "send a byte now and then until the test is over")
 DROP = Response(0, "close the connection")
 
 
@@ -63,6 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
             response = Response(404, "no such page")
         if response is HANG:
             self.server.over.wait()
+        if response is TRICKLE:
+            self._trickle()
         if not response.status:
             return
         is_text = isinstance(response.body, str)
@@ -73,6 +77,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)
+
+    def _trickle(self):
+        self.send_response(200)
+        self.end_headers()
+        with suppress(OSError):
+            while not self.server.over.wait(0.02):
+                self.wfile.write(b" ")
 
     def log_message(self, *arguments):
         pass

@@ -12,7 +12,7 @@ from ctxcli.errors import CtxError, Status
 from ctxcli.llm import ModelSummarizer, ReplyCache, Tally, connect, endpoint
 from ctxcli.stages.services import SummaryRequest
 from ctxcli.usage import Usage
-from tests.llm.server import DROP, HANG, Response, completion, refusal
+from tests.llm.server import DROP, HANG, TRICKLE, Response, completion, refusal
 
 MESSAGES = (
     ("user", "My kettle arrived with a cracked lid, and the order number is KT-90412."),
@@ -299,3 +299,15 @@ def test_an_unknown_price_is_not_zero(server):
     tally = Tally()
     summarizer(server, "some-local-model").dry_run(tally).summarize(long_request(40))
     assert (tally.calls, tally.cost_usd) == (4, None)
+
+
+def test_the_timeout_covers_a_reply_that_never_ends(server):
+    server.reply(TRICKLE)
+    assert "did not answer within 0.3 seconds" in summarizer(server, timeout=0.3).summarize(REQUEST).warning
+    server.reply("Fine.")
+    assert summarizer(server).summarize(REQUEST).text == "Fine."
+
+
+def test_long_replies_give_one_warning_whatever_the_limit(server):
+    server.reply("Dana wants another kettle. " * 40)
+    assert len({summarizer(server).summarize(replace(REQUEST, max_tokens=limit)).warning for limit in (50, 60)}) == 1

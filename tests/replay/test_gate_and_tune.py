@@ -113,3 +113,18 @@ def test_max_cost_is_dollars_per_request(ctx):
     assert (done.status, done.out) == (1, "")
     assert "The nearest is" in done.err
     assert "needs the price" in ctx("tune", *SEARCH, "--max-cost", 1, "--model", "my-own", stdin=text).err
+
+
+def test_a_budget_that_requests_overflow_is_never_recommended(ctx):
+    flags = ("-s", "auto", "--max-tokens", 10)
+    shown = ctx("replay", *flags, "--html", "page.html", stdin=support_chat()).out
+    assert "the budget is too small" in shown and "ctx trim" not in shown
+    assert ctx("replay", *flags, "--json", stdin=support_chat()).json["recommended"] is None
+    wider = ctx("replay", *flags, "--max-tokens", 900, "--json", stdin=support_chat()).json
+    assert wider["recommended"]["max_tokens"] == 900
+    tuned = ctx("tune", *flags, stdin=support_chat())
+    assert (tuned.status, tuned.out) == (1, "") and "the budget is too small" in tuned.err
+
+
+def test_a_small_cost_goal_is_written_as_money(ctx):
+    assert "at most $0.00001 a request" in ctx("tune", "-s", "window", "--max-cost", 1e-5, stdin=support_chat()).err

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from ctxcli.cli.replay_flags import given
+from ctxcli.cli.service_flags import MemoryFlags
 from tests.llm.server import USAGE
 from tests.replay.logs import support_chat
 
@@ -81,3 +83,24 @@ def test_memory_is_read_and_never_written(ctx):
     assert ctx("replay", *flags, "--json", stdin=support_chat()).json["strategies"][1]["facts_kept"] == 1
     ctx("replay", *flags, stdin=support_chat("ZZ99887766"))
     assert Path("memory.db").read_bytes() == stored
+
+
+def test_each_model_is_named_with_its_own_calls(replay):
+    Path("ctx.toml").write_text('[intents]\nrefund = ["refund"]')
+    flags = ("--max-tokens", 900, "--no-stable", "--summarizer", "gpt-4o-mini", "--intent-model", "gpt-4o")
+    both = replay("-s", "summary", "-s", "relevance", *flags).err
+    assert re.search(r"expect \d+ calls to gpt-4o-mini and \d+ calls to gpt-4o,", both) and "not used" not in both
+    assert "--intent-model is not used" in replay("-s", "summary", *flags).err
+
+
+def test_the_command_has_a_variable_in_place_of_a_password(ctx, server):
+    url = server.url.replace("//", "//ann:hunter2@")
+    done = ctx("replay", *SUMMARY, "--stable", "--base-url", url, "--yes", "--json", stdin=support_chat(turns=40))
+    assert done.json["recommended"]["command"].endswith('--summarizer gpt-4o-mini --base-url "${CTX_BASE_URL:?}"')
+    assert "hunter2" not in done.out + done.err
+    assert given(MemoryFlags("redis://:hunter2@127.0.0.1"))["memory"] == '"${CTX_MEMORY:?}"'
+    assert given(MemoryFlags("ann@work.db"))["memory"] == "ann@work.db"
+
+
+def test_the_command_leaves_out_an_endpoint_that_only_answered(replay):
+    assert "--base-url" not in replay(*ANSWERS, "--yes", "--json").json["recommended"]["command"]
