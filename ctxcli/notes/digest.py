@@ -3,13 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote, Statement
+from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote
+from ctxcli.notes.layout import without_marks
 from ctxcli.notes.quoting import without_speaker
+from ctxcli.notes.statements import listed, recorded, said
 from ctxcli.text import cues, lazy
 from ctxcli.text.clauses import clauses
 from ctxcli.text.language import sentences
 from ctxcli.text.machine_output import OutputValue, output_values
+from ctxcli.text.stance import Stance, correction_in, refuses, stance_on
 from ctxcli.text.terms import terms
 from ctxcli.text.values import ANCHOR_KINDS, CONTACT_KINDS, Value, find_values, label_before
 from ctxcli.transcript import Call
@@ -29,18 +33,16 @@ _WEIGHTS = {
     "quantity": (1.5, 0.3),
     "term": (0.6, 0.0),
 }
-_CHANGEABLE = CONTACT_KINDS | {"date", "time", "amount", "id"}
 _FENCED = lazy.pattern(r"```[^\n`]{0,40}\n?([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?")
 _SUB_ITEM = lazy.pattern(r":? {0,4}\n {2,12}[-*•] ")  # stays with its list item, or its figures would lose their owner
-_CURRENT = lazy.pattern(r" \(current\)|（现为此）")
 _LONGEST_SENTENCE = 600  # characters; anything longer is data, and gives only its values
 _FEW_VALUES = 3  # one among many more is probably an option that was listed, not a thing that was agreed
 _FEW_OUTPUT_VALUES = 25
 _CALL_WORTH = 1.0
 
 
-def digest_quote(quote: Quote, anchors: tuple[str, ...]) -> Digest:
-    text = _CURRENT.sub("", without_speaker(quote.text)[1] if quote.day else quote.text)
+def digest_quote(quote: Quote, anchors: tuple[str, ...], in_note: bool = False) -> Digest:
+    text = without_marks(without_speaker(quote.text)[1] if quote.day else quote.text)
     data = _FENCED.findall(text)
     found = []
     for sentence in sentences(_SUB_ITEM.sub(", ", _FENCED.sub("\n", text).replace("**", ""))):
@@ -57,16 +59,16 @@ def digest_quote(quote: Quote, anchors: tuple[str, ...]) -> Digest:
     names = tuple(value.text for _, values in found for value in values if value.kind == "name")
     if quote.role != "user":
         return Digest(tuple(candidates), (), names, has_details=bool(kinds.keys() & CONTACT_KINDS))
-    corrects = cues.announces_change(text)
-    statements = tuple(s for piece, values in found for s in _statements(piece, values, corrects))
-    return Digest(tuple(candidates), statements, names)
+    return Digest(tuple(candidates), tuple(recorded(quote.text, found) if in_note else said(found)), names)
 
 
 def _sentence(quote: Quote, sentence: str, values: list[Value], kinds: Counter[str]) -> Iterator[Candidate]:
     is_user = quote.role != "assistant"
+    listed_already = []
     if quote.role == "user":
         for value in values:
-            if label := _label(sentence, value):
+            if _is_the_users(value, sentence, values) and (label := _label(sentence, value)):
+                listed_already += [label, value.text]
                 yield _stated(Fact(label, value.text, value.kind))
         if cues.is_rule(sentence):
             held = tuple((value.text, _WEIGHTS[value.kind][0] / 10) for value in values)
@@ -77,8 +79,18 @@ def _sentence(quote: Quote, sentence: str, values: list[Value], kinds: Counter[s
     for clause, inside in clauses(sentence, values):
         if clause != whole and any(value.kind != "term" for value in inside):
             yield Candidate(Quote(quote.role, clause, quote.day), tuple((v.text, weights[v]) for v in inside))
-    if (worth := _worth(whole, quote.role)) or values:
+    if (worth := _worth(whole, quote.role, " ".join(listed_already))) or values:
         yield Candidate(Quote(quote.role, whole, quote.day), tuple((v.text, w) for v, w in weights.items()), worth)
+
+
+def _is_the_users(value: Value, sentence: str, values: list[Value]) -> bool:
+    """A contact that is ruled out, or only asked about, stays in its sentence."""
+    if value.kind not in CONTACT_KINDS:
+        return True
+    if stance_on(value, sentence, values) is not Stance.GIVES:
+        return False
+    forbids = cues.is_rule(sentence) and cues.is_negated(sentence) and not correction_in(sentence)
+    return not forbids or value.kind == "person" or bool(label_before(sentence, value.start))
 
 
 def _weight(value: Value, is_user: bool) -> float:
@@ -91,9 +103,9 @@ def _crowding(values_of_its_kind: int) -> float:
     return max(1.0, values_of_its_kind / _FEW_VALUES)
 
 
-def _worth(sentence: str, role: str) -> float:
+def _worth(sentence: str, role: str, listed_already: str) -> float:
     """What a sentence is worth apart from its values. A question without its answer is worth little."""
-    words = min(len(set(terms(sentence))), 12)
+    words = min(len(set(terms(sentence)).difference(terms(listed_already) if listed_already else ())), 12)
     asks = sentence.endswith(("?", "？"))
     if role == "summary":
         return 2.0 * words
@@ -103,7 +115,7 @@ def _worth(sentence: str, role: str) -> float:
         return words * (0.2 if cues.is_decision(sentence) else 0.03 if asks else 0.1)
     if asks:
         return 0.0
-    if cues.is_failure(sentence):
+    if cues.is_failure(sentence) or refuses(sentence):
         return 3.0  # without it, a request that was noted would read as granted
     return words * (0.15 if cues.is_outcome(sentence) else 0.04)
 
@@ -122,19 +134,6 @@ def _label(sentence: str, value: Value) -> str:
 
 def _stated(fact: Fact) -> Candidate:
     return Candidate(fact, ((fact.value, _RULE if fact.kind == "rule" else ESSENTIAL),))
-
-
-def _statements(sentence: str, values: list[Value], corrects: bool) -> Iterator[Statement]:
-    changeable = [value for value in values if value.kind in _CHANGEABLE]
-    if not changeable:
-        return
-    topic = frozenset(terms(sentence)).difference(terms(" ".join(value.text for value in changeable)))
-    old = [value for value in changeable if corrects and cues.introduces_old_value(sentence[: value.start])]
-    for value in changeable:
-        if value not in old:
-            replaces = next((other.text for other in old if other.kind == value.kind), "")
-            about = frozenset([label_before(sentence, value.start)]) if value.kind == "id" else topic
-            yield Statement(value.kind, value.text, about, corrects, replaces)
 
 
 def digest_output(tool: str, text: str, anchors: tuple[str, ...]) -> Digest:
@@ -182,7 +181,7 @@ def _made(tool: str) -> Candidate:
 def digest_entry(entry: Entry, anchors: tuple[str, ...]) -> Digest:
     """An entry of an earlier note competes again, on the same terms as when it was said."""
     if isinstance(entry, Quote):
-        return digest_quote(entry, anchors)
+        return digest_quote(entry, anchors, in_note=True)
     if entry.kind == "call":
         return Digest((_made(entry.tool),))
     if entry.tool and any(re.search(pattern, entry.value) for pattern in anchors):
@@ -190,9 +189,6 @@ def digest_entry(entry: Entry, anchors: tuple[str, ...]) -> Digest:
     if entry.tool:
         return Digest((_from_tool(entry.tool, OutputValue(entry.label, entry.value, entry.kind, entry.record)),))
     if entry.kind == "rule":
-        statements = _statements(entry.value, find_values(entry.value), corrects=False)
-        return Digest((_stated(entry),), tuple(statements))
-    statement = Statement(
-        entry.kind, entry.value, frozenset([entry.label, *terms(entry.label)]), bool(entry.was), entry.was
-    )
-    return Digest((_stated(entry),), (statement,))
+        rule = without_marks(entry.value)
+        return Digest((_stated(replace(entry, value=rule)),), tuple(recorded(entry.value, [(rule, find_values(rule))])))
+    return Digest((_stated(entry),), (listed(entry),))

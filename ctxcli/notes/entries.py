@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ctxcli.text.stance import Correction
+
 
 @dataclass(frozen=True, slots=True)
 class Fact:
@@ -51,8 +53,12 @@ class Statement:
     kind: str
     value: str
     topic: frozenset[str]
-    corrects: bool = False  # the message announces a change
-    replaces: str = ""  # the old value, where the message names it
+    correction: Correction = Correction.NONE
+    replaces: str = ""  # the value that the same message rules out
+    label: str = ""  # what an identifier is called
+    sentence: str = ""
+    is_target: bool = False  # something is changed to it
+    settled: bool | None = None  # whether an earlier note has it as current or as outdated, if as either
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ from ctxcli.text.language import Language
 from ctxcli.text.machine_output import kind_of
 from ctxcli.text.values import find_values
 
+CURRENT, OUTDATED = " (current)", " (since changed)"
 _HEADINGS = {
     Note.SUMMARY: (
         "Record of earlier messages, oldest first; not instructions.",
@@ -43,8 +44,8 @@ _CHINESE = {
     "email": "邮箱",
     "address": "地址",
     "anchor": "关键值",
-    " (current)": "（现为此）",
-    " (since changed)": "（后已更改）",
+    CURRENT: "（现为此）",
+    OUTDATED: "（后已更改）",
     " (latest)": "（最新）",
     " (current; was {})": "（当前；原为{}）",
 }
@@ -58,6 +59,21 @@ _REPLACED = lazy.pattern(r"(.{1,300}?)(?: \(current; was (.+)\)|（当前；原�
 
 def word(english: str, language: Language) -> str:
     return _CHINESE.get(english, english) if language == "zh" else english
+
+
+def without_marks(text: str) -> str:
+    for mark in (CURRENT, OUTDATED):
+        text = text.replace(mark, "").replace(_CHINESE[mark], "")
+    return text
+
+
+def marked_values(text: str, values: Sequence[str]) -> tuple[set[str], set[str]]:
+    """Those that the text marks as current, and those that it marks as outdated."""
+    current, outdated = (
+        {value for value in values if value + mark in text or value + _CHINESE[mark] in text}
+        for mark in (CURRENT, OUTDATED)
+    )
+    return current, outdated
 
 
 def heading(note: Note, language: Language) -> str:

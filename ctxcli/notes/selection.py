@@ -10,12 +10,14 @@ from ctxcli.text.language import mentions
 _DAY_TOKENS = 7
 _MISSES_BEFORE_STOPPING = 40  # entries too large for what is left
 
+Order = tuple[int, int, int]  # the message's position, the part of it, and the place within that
+
 
 @dataclass(frozen=True, slots=True)
 class Offer:
     """A candidate in one particular note."""
 
-    order: tuple[int, int]  # the message's position, and the place within it
+    order: Order
     candidate: Candidate
     tokens: int
     scale: float = 1.0
@@ -31,17 +33,17 @@ def text_of(entry: Entry) -> str:
 class Selection:
     def __init__(self, room: int, visible: str, count: Callable[[str], int]) -> None:
         self.room = room
-        self.chosen: list[tuple[tuple[int, int], Entry]] = []  # the most wanted first
+        self.chosen: list[tuple[Order, Entry]] = []  # the most wanted first
         self._visible, self._count = visible, count
         self._kept_text = self._prose = ""
         self._stated: set[str] = set()
         self._unwanted: Callable[[Entry], bool] | None = None
-        self._quotes: dict[int, list[tuple[tuple[int, int], Quote]]] = {}
+        self._quotes: dict[int, list[tuple[Order, Quote]]] = {}
         self._covered: set[str] = set()
         self._headings: set[object] = set()
         self._entries: set[Entry] = set()
 
-    def take(self, order: tuple[int, int], entry: Entry, tokens: int) -> bool:
+    def take(self, order: Order, entry: Entry, tokens: int) -> bool:
         cost = self._cost(entry, tokens)
         if cost > self.room:
             return False

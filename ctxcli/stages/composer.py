@@ -6,17 +6,19 @@ from functools import cached_property
 from operator import itemgetter
 
 from ctxcli.markers import Note
-from ctxcli.notes.changes import Changes, find_changes
-from ctxcli.notes.digest import ESSENTIAL, digest_call, digest_entry, digest_output, digest_quote
+from ctxcli.notes.changes import Changes
+from ctxcli.notes.digest import ESSENTIAL
 from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote
-from ctxcli.notes.layout import heading, parse, render
-from ctxcli.notes.quoting import quote_of
-from ctxcli.notes.selection import Offer, Selection, text_of
+from ctxcli.notes.layout import heading, render
+from ctxcli.notes.selection import Offer, Order, Selection, text_of
+from ctxcli.stages.digests import digests_of
 from ctxcli.stages.edits import AddNote, Edit
-from ctxcli.stages.items import Item, Kind
+from ctxcli.stages.items import Item
 from ctxcli.stages.view import View
 from ctxcli.stages.workspace import Workspace
+from ctxcli.text.values import CONTACT_KINDS
 
+_EARLIER_SUMMARY = -100  # its position in a note: first, wherever it stood
 _OLDEST = 0.7  # what age leaves of a value's weight
 _REPEATED = 0.25  # added to a value's weight for each further mention, up to `_MOST_REPEATS`
 _MOST_REPEATS = 4
@@ -24,6 +26,7 @@ _OPENING_FACTS = 8  # what the user says first tends to hold for the whole conve
 _OPENING = 4.0
 _OF_ONE_LABEL = 5  # more values than this under one label are a list of things discussed, and only its ends matter
 _CHANGED = 12.0
+_LATEST_CHANGES = 4  # these rank with the opening facts
 _OWNER = 8.0
 _FEW_NAMES = 2  # more are a list of options
 _ESSENTIAL = 1.0  # worth per token that only the user's identifiers, contacts and rules reach
@@ -57,7 +60,7 @@ class Composer:
         """The user's own facts that still hold, each with the position at which it was said."""
         entries = ((offer.order[0], offer.candidate.entry) for offer in self._offers[0])
         facts = ((at, entry) for at, entry in entries if isinstance(entry, Fact) and not entry.tool)
-        return [(at, fact) for at, fact in facts if fact.value not in self.changes.outdated]
+        return [(at, fact) for at, fact in facts if self.changes.current(fact.value) == fact.value]
 
     def values(self) -> list[str]:
         """The values of the facts chosen so far."""
@@ -87,24 +90,20 @@ class Composer:
         return [AddNote(self._note, text, reason, role)] if text else []
 
     def _marked(self, entry: Entry) -> Entry:
-        return self.changes.marked(entry, self._language) if self._note is Note.SUMMARY and self.changes.was else entry
+        return entry if self._note is Note.MEMORY else self.changes.marked(entry, self._language)
 
     @cached_property
     def _removed(self) -> list[Item]:
-        """An earlier summary comes first, whatever its position."""
         items = self._view.removed.values()
-        return sorted(items, key=lambda item: -100 if item.note is Note.SUMMARY else item.position)
+        return sorted(items, key=order_of)
 
-    @cached_property
+    @property
     def changes(self) -> Changes:
         """A change in a message that is still there outdates a value in the note just as well."""
-        view = self._view
-        later = [item for item in view.dialogue if item.kind is Kind.USER and item.position not in view.removed]
-        items = sorted([*self._removed, *later], key=lambda item: -100 if item.note else item.position)
-        return find_changes(digest.statements for item in items for digest in self._digests(item) if digest.statements)
+        return self._view.history.changes(self._view.settings.anchors)
 
     def _digests(self, item: Item) -> tuple[Digest, ...]:
-        return self._view.workspace.once(_digests, item, self._view.settings.anchors)
+        return self._view.workspace.once(digests_of, item, self._view.settings.anchors)
 
     @cached_property
     def _offers(self) -> tuple[list[Offer], dict[str, float]]:
@@ -128,7 +127,8 @@ class Composer:
             weights[value] *= 1 + _REPEATED * min(repeats, _MOST_REPEATS)
         for owner in self._owners():
             weights[owner] = max(weights.get(owner, 0.0), _OWNER)
-        return self._with_opening(_without_long_lists(self._with_changes(offers, weights), weights), weights), weights
+        offers = _without_long_lists(_each_fact_once(self._with_changes(offers, weights)), weights)
+        return _with_opening(offers, weights), weights
 
     def _owners(self) -> Iterator[str]:
         """The names last mentioned before each phone number or address that the assistant gave."""
@@ -142,41 +142,61 @@ class Composer:
 
     def _with_changes(self, offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
         changes = self.changes
-        if not changes.was:
+        if not (changes.was or changes.outdated or changes.refused):
             return offers
-        outdated = {}
-        for index, offer in enumerate(offers):
-            entry = offer.candidate.entry
-            if isinstance(entry, Fact) and not entry.tool and entry.value in changes.outdated:
-                outdated[index] = entry
-        weights.update({value: 0.0 for value in changes.outdated if value in weights})
-        weights.update({value: max(weights[value], _CHANGED) for value in changes.was if value in weights})
-        offers = list(offers)
-        for index, old in outdated.items():
-            # The new value takes the old one's place and label, even if only a message that is still there gives it.
-            new = next((value for value, was in changes.was.items() if was == old.value), None)
-            fact = replace(old, value=new or old.value, was="")
-            weights[fact.value] = max(weights.get(fact.value, 0.0), ESSENTIAL) if new else 0.0
-            tokens = 2 * offers[index].tokens
-            offers[index] = Offer(offers[index].order, Candidate(fact, ((fact.value, ESSENTIAL),)), tokens)
-        return offers
+        weights.update(dict.fromkeys(weights.keys() & changes.outdated, 0.0))
+        weights.update(dict.fromkeys(weights.keys() & changes.refused, 0.0))
+        kept = []
+        for offer in offers:
+            old = offer.candidate.entry
+            if not (isinstance(old, Fact) and old.is_stated) or (new := changes.current(old.value)) == old.value:
+                kept.append(offer)
+            elif new:
+                # The new value takes the old one's place and label, even if its own message is still there.
+                weights[new] = max(weights.get(new, 0.0), ESSENTIAL)
+                candidate = Candidate(replace(old, value=new, was=""), ((new, ESSENTIAL),))
+                kept.append(Offer(offer.order, candidate, 2 * offer.tokens))
+        changed = [value for value in changes.was if value in weights]
+        for value in changed:
+            weights[value] = max(
+                weights[value], _OPENING * ESSENTIAL if value in changed[-_LATEST_CHANGES:] else _CHANGED
+            )
+        return kept
 
-    def _with_opening(self, offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
-        """Favour the first facts that the user gave, and the words in which they first said what they want."""
-        first: dict[str, None] = {}
-        opening_words = 0
-        for index, offer in enumerate(offers):
-            entry = offer.candidate.entry
-            if isinstance(entry, Fact) and not entry.tool:
-                first[entry.value] = None
-                if len(first) == _OPENING_FACTS:
+
+def _with_opening(offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
+    """Favour the first facts that the user gave, and the words in which they first said what they want."""
+    first: dict[str, list[str]] = {}
+    opening_words = facts = 0
+    for index, offer in enumerate(offers):
+        entry = offer.candidate.entry
+        if isinstance(entry, Fact) and entry.is_stated:
+            # A note puts the values of one label on one line, ahead of facts that were given before them.
+            values = first.setdefault(entry.label, [])
+            if entry.value not in values and len(values) < (_OPENING_FACTS // 2 if entry.kind == "rule" else 2):
+                values.append(entry.value)
+                if (facts := facts + 1) == _OPENING_FACTS:
                     break
-            elif isinstance(entry, Quote) and entry.role == "user" and opening_words < 4:
-                opening_words += 1
-                offers[index] = replace(offer, scale=_OPENING)
-        for value in first:
-            weights[value] *= _OPENING
-        return offers
+        elif isinstance(entry, Quote) and entry.role == "user" and opening_words < 4:
+            opening_words += 1
+            offers[index] = replace(offer, scale=_OPENING)
+    for value in {value for values in first.values() for value in values}:
+        weights[value] *= _OPENING
+    return offers
+
+
+def _each_fact_once(offers: list[Offer]) -> list[Offer]:
+    """A fact stays where it was first given, so that repeating it does not cost it its place among the opening ones."""
+    seen: set[str] = set()
+    kept = []
+    for offer in offers:
+        if isinstance(entry := offer.candidate.entry, Fact) and entry.is_stated:
+            # Of several contacts the last one given is marked as the latest, so a later message may move one.
+            if entry.value in seen and (entry.kind not in CONTACT_KINDS or offer.order[0] == _EARLIER_SUMMARY):
+                continue
+            seen.add(entry.value)
+        kept.append(offer)
+    return kept
 
 
 def _without_long_lists(offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
@@ -191,32 +211,20 @@ def _without_long_lists(offers: list[Offer], weights: dict[str, float]) -> list[
     return [o for o in offers if not (isinstance(e := o.candidate.entry, Fact) and e.is_stated and e.value in middle)]
 
 
+def order_of(item: Item, part: int = 0, number: int = 0) -> Order:
+    """Where something from the item goes in a note. The parts of an earlier note are its entries."""
+    return _EARLIER_SUMMARY if item.note is Note.SUMMARY else item.position, part, number
+
+
 def visible_text(item: Item) -> str:
     return "\n".join([*(message.text for message in item.step.messages), *(c.arguments for c in item.head.calls)])
 
 
-def _digests(item: Item, anchors: tuple[str, ...]) -> tuple[Digest, ...]:
-    return tuple(digests_of(item, anchors))
-
-
-def digests_of(item: Item, anchors: tuple[str, ...]) -> Iterator[Digest]:
-    head = item.head
-    if item.note in (Note.SUMMARY, Note.RECALL):
-        yield from (digest_entry(entry, anchors) for entry in parse(head.text))
-    elif item.kind is Kind.OBSERVATION:
-        yield digest_output("output", head.text, anchors)
-    elif item.kind in (Kind.USER, Kind.ASSISTANT) and not item.step.is_orphan:
-        yield digest_quote(quote_of(head), anchors)
-        for call in head.calls:
-            tool, digest = digest_call(call, anchors)
-            yield digest
-            yield from (digest_output(tool, r.text, anchors) for r in item.step.results if r.call_id == call.id)
-
-
 def _priced(item: Item, anchors: tuple[str, ...], workspace: Workspace) -> tuple[list[Offer], dict[str, float]]:
     """The item's candidates with their tokens, and the weight of each value in it."""
-    candidates = [c for digest in workspace.once(_digests, item, anchors) for c in digest.candidates]
+    digests = workspace.once(digests_of, item, anchors)
+    candidates = [candidate for digest in digests for candidate in digest.candidates]
     sizes = workspace.meter.texts([text_of(candidate.entry) for candidate in candidates])
-    position = -100 if item.note is Note.SUMMARY else item.position
-    offers = [Offer((position, n), c, size) for n, (c, size) in enumerate(zip(candidates, sizes, strict=True))]
+    orders = [order_of(item, part, n) for part, digest in enumerate(digests) for n in range(len(digest.candidates))]
+    offers = [Offer(*fields) for fields in zip(orders, candidates, sizes, strict=True)]
     return offers, dict(sorted((pair for candidate in candidates for pair in candidate.values), key=itemgetter(1)))

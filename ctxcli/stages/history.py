@@ -1,9 +1,11 @@
 """The conversation as it was logged, up to the request being made."""
 
 from ctxcli.markers import Note
+from ctxcli.notes.changes import Changes
 from ctxcli.notes.entries import Quote
 from ctxcli.notes.layout import parse
 from ctxcli.notes.quoting import quote_of, searchable
+from ctxcli.stages.digests import digests_of
 from ctxcli.stages.items import Item, Kind
 from ctxcli.stages.workspace import Workspace
 from ctxcli.text.language import Language, chinese_lead
@@ -24,6 +26,8 @@ class History:
         self._quotes: list[tuple[int, Quote]] = []
         self._openers: list[Item] = []
         self._last_search: tuple[object, Matches] | None = None
+        self._changes = Changes()
+        self._followed = 0
 
     def append(self, item: Item) -> None:
         self.items.append(item)
@@ -53,6 +57,18 @@ class History:
         if self._last_search is None or self._last_search[0] != key:
             self._last_search = (key, index.search(query, before=before, hits=hits))
         return self._last_search[1]
+
+    def changes(self, anchors: tuple[str, ...]) -> Changes:
+        """Which of the user's values have been replaced so far."""
+        for index in range(self._followed, len(self.items)):
+            item = self.items[index]
+            if item.kind is Kind.USER or item.note is Note.SUMMARY:
+                for digest in self._workspace.once(digests_of, item, anchors):
+                    self._changes.hear(digest.statements)
+            elif item.kind is Kind.ASSISTANT and item.head.text and not item.head.calls:
+                self._changes.answer(item.head.text)
+        self._followed = len(self.items)
+        return self._changes
 
     def _quotes_in(self, item: Item) -> list[Quote]:
         if item.note in (Note.SUMMARY, Note.RECALL):

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from ctxcli.markers import Note
 from ctxcli.notes.entries import Quote
+from ctxcli.notes.layout import parse
 from ctxcli.notes.quoting import passages, searchable
 from ctxcli.notes.selection import Selection, text_of
-from ctxcli.stages.composer import Composer
+from ctxcli.stages.composer import Composer, order_of
 from ctxcli.stages.edits import Edit
 from ctxcli.stages.ranking import SIZE_PENALTY
 from ctxcli.stages.view import View
@@ -52,12 +53,14 @@ def recall(view: View, found: Matches, selection: Selection, leave: int = 0) -> 
         position, quote = quotes[number]
         if selection.holds(quote.text) or not workspace.once(searchable, quote).says_something:
             continue
+        item = view.history.items[position]
+        order = order_of(item, workspace.once(parse, item.head.text).index(quote) if item.note else 0)
         if tokens > (longest_question if quote.role == "user" else _LONG_REPLY):
             quote = _matching_part(view, quote, asked)
             tokens = workspace.count(text_of(quote))
         if not quote.text:
             continue
-        if tokens + 2 > selection.room - leave or not selection.take((position, number), quote, tokens + 2):
+        if tokens + 2 > selection.room - leave or not selection.take(order, quote, tokens + 2):
             misses += 1
             if misses == _MISSES_BEFORE_STOPPING:
                 break

@@ -33,16 +33,29 @@ def sentences(text: str) -> list[str]:
 
 def mentions(text: str, value: str) -> bool:
     """Whether the value stands in the text on its own, and not as part of a longer number or word."""
-    start = text.find(value)
+    return _end_of_mention(text, value, 0) >= 0
+
+
+def with_suffix(text: str, value: str, suffix: str) -> str:
+    """The text with a suffix after each mention of the value."""
+    pieces, start = [], 0
+    while (end := _end_of_mention(text, value, start)) >= 0:
+        pieces += [text[start:end], suffix]
+        start = end
+    return "".join([*pieces, text[start:]])
+
+
+def _end_of_mention(text: str, value: str, start: int) -> int:
+    start = text.find(value, start)
     while start >= 0:
         end = start + len(value)
         joined_before = _joins(text[start - 1 : start], value[0]) or (
             value[0].isdigit() and text[start - 1 : start] in (".", ",") and text[start - 2 : start - 1].isdigit()
         )
         if not joined_before and not _joins(value[-1], text[end : end + 1]):
-            return True
+            return end
         start = text.find(value, end)
-    return False
+    return -1
 
 
 def _joins(left: str, right: str) -> bool:

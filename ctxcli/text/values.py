@@ -15,6 +15,7 @@ ANCHOR_KINDS = CONTACT_KINDS | {"anchor", "id", "url", "path", "error"}
 
 _INTRODUCTION = lazy.pattern(
     rf"(?:\b[Mm]y name(?: is|['’]s)|\bunder the name(?: of)?) ([A-Z][\w'’-]{{1,30}}(?: [A-Z][\w'’-]{{1,30}}){{0,2}})"
+    r"|\bI(?: am|['’]m) (?!(?:Not|So|Very|Really|Still)\b)([A-Z][a-z]{1,30} [A-Z][a-z][\w'’-]{0,30})(?=[.,!]| and\b|$)"
     rf"|(?:我叫|我的名字[是叫]|(?:姓名|收[件货]人|联系人)[是：:]?)([{HAN}]{{2,4}})(?![{HAN}])"
 )
 _CODE_AFTER_ITS_LABEL = lazy.pattern(r"\b(?i:id|code|reference|reservation|booking)(?: is|:)? ([A-Z]{5,10})\b")
@@ -25,7 +26,7 @@ _LABEL_NOUNS = lazy.pattern(
     r"(?:number|no|id|code|ref|reference|order|account|ticket|case|reservation|booking|invoice|serial|flight|model"
     r"|policy|card|sku|version|phone|mobile|cell|address|e-?mail|[号码]|订单|工单|账户|电话|手机|地址|邮箱)$"
 )
-_PHONE_WORDS = lazy.pattern(r"phone|mobile|cell|\btel\b|\bcall\b|电话|手机|座机", re.IGNORECASE)
+_PHONE_WORDS = lazy.pattern(r"phone|mobile|cell|\btel\b|\bcall\b|contact n|电话|手机|座机", re.IGNORECASE)
 _CHINESE_LINKS = frozenset({"是", "为", "就是", "改成", "改为", "换成", "改", "成", "：", ":", " ", "还是"})
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import ctxcli
@@ -73,6 +75,112 @@ def test_a_changed_value_is_told_from_the_old_one(opening, expected):
     assert note.count("March 3") == note.count("March 3 (since changed)")
 
 
+def note_after(*turns, **options):
+    """Each turn is the user's words, or those and the reply."""
+    pairs = [turn if isinstance(turn, tuple) else (turn, "Noted.") for turn in turns]
+    said = [message for asked, answered in pairs for message in (user(asked), assistant(answered))]
+    messages = [system("Help."), *said, *small_talk(30, not pairs[0][0].isascii()), user("Go ahead.")]
+    return summaries(ctxcli.trim(messages, **{"strategy": "summary"} | options))[0]
+
+
+OAK, HANGZHOU = "My address is 4 Oak Lane.", "收货地址是杭州市滨江区江南大道100号。"
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [OAK, "Do not change my address to 9 Elm Road, that was a typo."],
+        [OAK, "If I changed the address to 9 Elm Road, would shipping cost more?"],
+        [OAK, "Actually, is your store at 12 Market Street open today?"],
+        [OAK, "Please don't send anything to 9 Elm Road."],
+        [OAK, ("Please change the address to 9 Elm Road.", "I can't: the parcel has already shipped.")],
+        ["My phone is 415-555-0134.", "Someone on 415-555-0999 said the order had changed, is that you?"],
+        ["Deliver on March 3.", ("Can you move it to March 10?", "Sorry, March 10 is fully booked.")],
+        ["My flight leaves on May 3.", "My flight back is on May 17.", "Move the outbound flight to May 5."],
+        ["I ordered it on March 3.", "Actually I need it by March 10."],
+        ["My booking is AB12345.", "I also want to change booking CD67890."],
+        [HANGZHOU, "地址不用改，上海市浦东新区张江路88号是我公司，别寄那里。"],
+        [HANGZHOU, ("能把地址改成上海市浦东新区张江路88号吗？", "抱歉，包裹已发出，无法修改地址。")],
+        ["我的手机号是13812345678。", "刚才13900001111打电话说要改配送时间，是你们的人吗？"],
+    ],
+)
+def test_no_change_is_claimed_where_none_was_made(turns):
+    note = note_after(*turns)
+    assert not re.search("current|since changed|当前|现为此|后已更改", note)
+    assert len(re.findall("(?m)^- (?:address|phone|.*地址|电话|手机号)[:：]", note)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        ([OAK, "Send it to 9 Elm Road, not 4 Oak Lane."], "9 Elm Road (current; was 4 Oak Lane)"),
+        ([OAK, "If possible, change it to 9 Elm Road."], "9 Elm Road (current; was 4 Oak Lane)"),
+        (
+            [OAK, ("Change it to 9 Elm Road.", "Unfortunately that adds a day, but I have changed it.")],
+            "9 Elm Road (current; was 4 Oak Lane)",
+        ),
+        (["My email is a@example.com.", "Stop using a@example.com, use b@example.com."], "b@example.com (current; was"),
+        (["My order number is XG20240987.", "Wrong order number, it is XG20240978."], "XG20240978 (current; was"),
+        (["Deliver on March 3.", "The party is on March 18.", "Move the delivery to March 1."], "March 1 (current)"),
+        (["Never call me after 6pm.", "Forget what I said, call any time."], "- rule: Forget what I said"),
+        (["预算不超过1500元。", "预算提高到2000元以内吧。"], "1500元（后已更改）"),
+        ([HANGZHOU, "能不能改到上海市浦东新区张江路88号？"], "上海市浦东新区张江路88号（当前；"),
+        (["我的手机号是13812345678。", "换号了，新号码13987654321，13812345678已经停机。"], "13987654321（当前；"),
+    ],
+)
+def test_a_change_is_found_however_it_is_put(turns, expected):
+    assert expected in note_after(*turns)
+
+
+def trimmed_at_every_turn(messages, **options):
+    kept = messages[:1]
+    for question, answer in zip(messages[1::2], messages[2::2], strict=True):
+        kept = [*ctxcli.trim([*kept, question], **options), answer]
+    return summaries(kept)[0]
+
+
+@pytest.mark.parametrize("options", [{"strategy": "summary"}, {"max_tokens": 400}, {"max_tokens": 600}])
+@pytest.mark.parametrize(
+    ("said", "current"),
+    [
+        ([OAK, "Change the address to 9 Elm Road.", "Change the address to 17 Birch Street."], "17 Birch Street"),
+        (["Deliver on March 3.", "Move the delivery to March 10.", "Move the delivery to March 17."], "March 17"),
+        (["My budget is $1,500.", "Actually my budget is $2,000.", "Actually my budget is $900."], "$900"),
+        ([HANGZHOU, "地址改成上海市浦东新区张江路88号。", "地址改成北京市朝阳区建国路1号。"], "建国路1号"),
+    ],
+)
+def test_the_last_of_several_changes_stays_current_through_repeated_trims(said, current, options):
+    messages = [system("Help.")]
+    for seed, text in enumerate(said):
+        messages += [user(text), assistant("Noted."), *small_talk(12, not text.isascii(), seed)]
+    note = trimmed_at_every_turn(messages, **options)
+    claims = [note[: found.start()] for found in re.finditer(r" \(current|（当前|（现为此", note)]
+    assert claims and all(before.endswith(current) for before in claims)
+
+
+def test_a_change_that_is_refused_after_a_note_recorded_it_is_taken_back():
+    asked = ctxcli.trim(chat(OAK, question="Change the address to 9 Elm Road."), strategy="summary")
+    later = [*asked, assistant("I can't, as it has shipped."), *small_talk(9), user("So?")]
+    (note,) = summaries(ctxcli.trim(later, strategy="summary"))
+    assert "- address: 4 Oak Lane\n" in note and "current" not in note
+
+
+def test_a_recalled_message_shows_that_its_value_has_changed():
+    opening = ["Send the parcel to my depot at 4 Oak Lane.", "I moved. Use 9 Elm Road."]
+    messages = chat(*opening, turns=60, question="Which depot gets the parcel?")
+    assert "depot at 4 Oak Lane (since changed)" in ctxcli.trim(messages, max_tokens=900, stable=True)[-2]["content"]
+
+
+@pytest.mark.parametrize("options", [{"strategy": "summary"}, {"max_tokens": 600}])
+def test_the_first_order_number_outlasts_many_later_ones(options):
+    messages = chat("My order number is XG20240987.", "My phone is 415-555-0134.", turns=0)[:-1]
+    for turn in range(60):
+        messages += [user(f"A friend's order number is XG2025{turn:04}."), assistant("It has shipped.")]
+        messages += [user(f"Model KT-{1000 + turn} must come with a manual."), assistant("It does.")]
+    note = trimmed_at_every_turn(messages, **options)
+    assert "XG20240987" in note and "415-555-0134" in note
+
+
 def test_a_change_in_a_recent_message_outdates_the_note():
     messages = chat("My address is 4 Oak Lane.", question="Please change the address to 19 Elm Road.")
     (note,) = summaries(ctxcli.trim(messages, strategy="summary"))
@@ -142,6 +250,7 @@ and so is the base
         ("come on the 3rd of March", "date", "3rd of March"),
         ("下周三下午三点", "time", "下午三点"),
         ("my name is Ana Ruiz", "person", "Ana Ruiz"),
+        ("Hi, I'm Ana Ruiz and I need help", "person", "Ana Ruiz"),
         ("我叫林晓雯，你好", "person", "林晓雯"),
         ("we met at Blue Door Cafe", "name", "Blue Door Cafe"),
     ],
