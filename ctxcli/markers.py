@@ -27,7 +27,9 @@ NO_RESULT = "[ctx: no result was logged]"
 def note_of(text: str) -> Note | None:
     if not text.startswith("[ctx "):
         return None
-    return next((note for note in Note if text.startswith(note.value)), None)
+    note = next((note for note in Note if text.startswith(note.value)), None)
+    # A reminder stands where the user's own last message would, so its marker must be alone on its line.
+    return None if note is Note.REMINDER and not text.startswith(f"{note.value}\n") else note
 
 
 def note_kind(message: Message) -> Note | None:

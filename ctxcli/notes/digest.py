@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote
 from ctxcli.notes.layout import without_marks
+from ctxcli.notes.owners import ownerless, subjects
 from ctxcli.notes.quoting import without_speaker
 from ctxcli.notes.statements import listed, recorded, said
 from ctxcli.text import cues, lazy
@@ -56,9 +57,9 @@ def digest_quote(quote: Quote, anchors: tuple[str, ...], in_note: bool = False) 
     candidates = [candidate for sentence, values in found for candidate in _sentence(quote, sentence, values, kinds)]
     if quote.role == "assistant" or _FENCED.search(text):
         candidates += digest_output("code", "\n".join(data), anchors).candidates
-    names = tuple(value.text for _, values in found for value in values if value.kind == "name")
+    names = tuple(subjects(found))
     if quote.role != "user":
-        return Digest(tuple(candidates), (), names, has_details=bool(kinds.keys() & CONTACT_KINDS))
+        return Digest(tuple(candidates), (), names, () if in_note else tuple(ownerless(found)))
     return Digest(tuple(candidates), tuple(recorded(quote.text, found) if in_note else said(found)), names)
 
 

@@ -68,4 +68,4 @@ class Digest:
     candidates: tuple[Candidate, ...] = ()
     statements: tuple[Statement, ...] = ()
     names: tuple[str, ...] = ()
-    has_details: bool = False  # it gives a phone number or an address, which is useless without whose it is
+    ownerless: tuple[str, ...] = ()  # phone numbers and addresses that it gives without saying whose they are

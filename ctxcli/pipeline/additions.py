@@ -45,7 +45,10 @@ class Additions:
         if not self._options.adds:
             return view
         free = replace(view, target=self._budget - self._pin_tokens(view), held=frozenset())
-        for stage, note in ((Docs.name, self._documents(free)), ("memory", self._memory(free, free.room))):
+        documents = self._documents(free)
+        if self._options.passages and not documents:
+            journal.warnings.append("no passage fits the documents' budget; raise --docs-tokens or --max-tokens")
+        for stage, note in ((Docs.name, documents), ("memory", self._memory(free, free.room))):
             view = apply(view, stage, [note] if note else [], journal)
         return apply(view, Pin.name, pin_edits(view, self._options.pins, self._options.instruction), journal)
 

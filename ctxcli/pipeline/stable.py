@@ -21,8 +21,8 @@ from ctxcli.tokens.meter import Meter
 
 _LOW_MARK = 0.5  # of the room that the system prompt leaves
 _LOW_MARK_FOR_AGENTS = 0.33  # old output is mostly stale, and at a half the cache misses eat nearly all the saving
-# On a tight budget, a cut to the low mark would leave no room for the values that later calls need.
-_TOOL_NOTE, _MOST_FOR_TOOL_NOTE = 700, 0.75
+# On a tight budget, a cut to the low mark would leave no room for the note.
+_NOTE, _NOTE_FOR_AGENTS, _MOST_FOR_NOTE = 400, 700, 0.75
 _RECALL_SHARE = 0.25
 
 
@@ -98,8 +98,9 @@ class StableRun(Run):
         share = _LOW_MARK_FOR_AGENTS if self.history.is_agent_run else _LOW_MARK
         prompt, must_stay = self._prompt.size, view.target - view.room
         for_history = share / 2 * (high - must_stay)
-        if self.history.is_agent_run and self._options.writer:
-            for_history = max(for_history, min(_TOOL_NOTE, _MOST_FOR_TOOL_NOTE * (high - must_stay)))
+        if self._options.writer:
+            note = _NOTE_FOR_AGENTS if self.history.is_agent_run else _NOTE
+            for_history = max(for_history, min(note, _MOST_FOR_NOTE * (high - must_stay)))
         return int(max(prompt + share * (high - prompt), must_stay + for_history))
 
     def _cut_if_due(self, journal: Journal) -> None:

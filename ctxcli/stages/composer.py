@@ -1,6 +1,6 @@
 """Drafts a note on what has been removed from a view, within a number of tokens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
@@ -10,6 +10,7 @@ from ctxcli.notes.changes import Changes
 from ctxcli.notes.digest import ESSENTIAL
 from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote
 from ctxcli.notes.layout import heading, render
+from ctxcli.notes.owners import Subject
 from ctxcli.notes.selection import Offer, Order, Selection, text_of
 from ctxcli.stages.digests import digests_of
 from ctxcli.stages.edits import AddNote, Edit
@@ -27,8 +28,6 @@ _OPENING = 4.0
 _OF_ONE_LABEL = 5  # more values than this under one label are a list of things discussed, and only its ends matter
 _CHANGED = 12.0
 _LATEST_CHANGES = 4  # these rank with the opening facts
-_OWNER = 8.0
-_FEW_NAMES = 2  # more are a list of options
 _ESSENTIAL = 1.0  # worth per token that only the user's identifiers, contacts and rules reach
 
 
@@ -111,10 +110,11 @@ class Composer:
         offers: list[Offer] = []
         weights: dict[str, float] = {}
         mentions: dict[str, int] = {}
+        subject = Subject()
         for rank, item in enumerate(self._removed, 1):
             freshness = _OLDEST + (1 - _OLDEST) * rank / len(self._removed)
             own, values = workspace.once(_priced, item, anchors, workspace)
-            offers += own
+            offers += self._with_owners(own, item, subject)
             is_talk = not item.head.calls  # tools repeat values whether or not they matter
             for value, weight in values.items():
                 weight *= freshness
@@ -125,20 +125,20 @@ class Composer:
                 weights[value] = weight
         for value, repeats in mentions.items():
             weights[value] *= 1 + _REPEATED * min(repeats, _MOST_REPEATS)
-        for owner in self._owners():
-            weights[owner] = max(weights.get(owner, 0.0), _OWNER)
         offers = _without_long_lists(_each_fact_once(self._with_changes(offers, weights)), weights)
         return _with_opening(offers, weights), weights
 
-    def _owners(self) -> Iterator[str]:
-        """The names last mentioned before each phone number or address that the assistant gave."""
-        names: tuple[str, ...] = ()
-        for item in self._removed:
-            for digest in self._digests(item):
-                if 0 < len(digest.names) <= _FEW_NAMES:
-                    names = digest.names
-                if digest.has_details:
-                    yield from names
+    def _with_owners(self, own: list[Offer], item: Item, subject: Subject) -> list[Offer]:
+        digests = self._digests(item)
+        if item.note or not digests:
+            return own
+        spoken = digests[0]
+        if spoken.ownerless:
+            named = ((offer, subject.attributed(offer.candidate, spoken.ownerless)) for offer in own)
+            count = self._view.workspace.count
+            own = [o if c is o.candidate else Offer(o.order, c, count(text_of(c.entry))) for o, c in named if c]
+        subject.follow(spoken)
+        return own
 
     def _with_changes(self, offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
         changes = self.changes

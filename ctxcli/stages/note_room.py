@@ -8,6 +8,7 @@ from ctxcli.stages.view import View
 _SMALLEST_USEFUL = 100  # tokens: a heading and a few facts
 _SMALLEST_FOR_TOOLS = 500
 _WORTH_NOTING = 0.15
+_STABLE_SHARE = 0.7
 
 
 def worth_writing(view: View) -> int:
@@ -25,7 +26,10 @@ def recent_sizes(view: View) -> tuple[int, int]:
 
 
 def reserve_behind_recent(view: View, wanted: int) -> int:
-    """The recent messages come first wherever the budget can hold them all."""
+    """The recent messages come first wherever the budget can hold them all. After a stable cut they soon grow back,
+    while a fact that the note loses is gone for good."""
     whole, least = recent_sizes(view)
     free = view.room // 3 if least > view.room else max(view.room - whole, min(view.room // 2, view.room - least))
+    if view.settings.stable:
+        free = max(free, int(_STABLE_SHARE * view.room))
     return max(0, min(wanted, worth_writing(view), free))

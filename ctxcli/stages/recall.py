@@ -12,7 +12,7 @@ from ctxcli.stages.edits import Edit
 from ctxcli.stages.ranking import SIZE_PENALTY
 from ctxcli.stages.view import View
 from ctxcli.text.search import MOST_HITS, Matches
-from ctxcli.text.terms import terms
+from ctxcli.text.terms import has_keyword, terms
 
 _LONG_REPLY = 120  # tokens; of a longer one, only the part that matches comes back
 _MATCHING_PASSAGES = 2
@@ -32,11 +32,19 @@ def matches(view: View, hits: int = MOST_HITS) -> Matches:
 
 def recall_note(view: View, room: int) -> list[Edit]:
     hits = min(MOST_HITS, max(_FEWEST_HITS, room // _TOKENS_PER_HIT))
+    view = _with_intent_keywords(view)
     if room <= 0 or (found := matches(view, hits)).specificity < VAGUE:
         return []
     composer = Composer(view, room, Note.RECALL)
     recall(view, found, composer.selection)
     return composer.edits("earlier messages that bear on the question")
+
+
+def _with_intent_keywords(view: View) -> View:
+    """A question that uses one of an intent's keywords is a search for all of them."""
+    asked = (words for words in view.settings.intents.values() if any(has_keyword(view.query, w) for w in words))
+    keywords = [word for words in asked for word in words]
+    return replace(view, settings=replace(view.settings, query=" ".join([view.query, *keywords]))) if keywords else view
 
 
 def recall(view: View, found: Matches, selection: Selection, leave: int = 0) -> None:

@@ -187,6 +187,21 @@ def test_a_change_in_a_recent_message_outdates_the_note():
     assert "address: 19 Elm Road (current; was 4 Oak Lane)" in note
 
 
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        (
+            [("Find me dinner.", "Try Blue Door Cafe."), ("And a hotel?", "Harbour View Inn has rooms.")],
+            "[Harbour View Inn] The phone number is 415-555-0188",
+        ),
+        ([("Find me dinner.", "Try Blue Door Cafe or Old Mill House.")], None),
+    ],
+)
+def test_a_phone_number_is_kept_with_its_owner_or_not_at_all(turns, expected):
+    note = note_after(*turns, ("What is their number?", "The phone number is 415-555-0188."), summary_tokens=2000)
+    assert expected in note if expected else "415-555-0188" not in note
+
+
 def test_a_rule_keeps_its_whole_sentence():
     assert "- rule: Do not leave it with the neighbours, even if they offer." in note_on(
         "Hello. Do not leave it with the neighbours, even if they offer.", strategy="facts", max_tokens=500

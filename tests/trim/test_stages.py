@@ -138,6 +138,19 @@ def test_relevance_keeps_the_current_intent():
     assert trimmed == [*refund, user("退款到账了吗")]
 
 
+def test_stable_recall_searches_for_every_keyword_of_the_intent():
+    Path("ctx.toml").write_text('[intents]\nrefund = ["refund", "money back"]\n')
+    messages = chat("I would like my money back.", turns=60, question="Where are we with the refund?")
+    assert "my money back" in ctxcli.trim(messages, strategy="relevance", max_tokens=600, stable=True)[-2]["content"]
+
+
+def test_a_stable_cut_on_a_tight_budget_leaves_room_for_the_users_facts():
+    facts = ["LRH-48213", "07700 900461", "3 Quarry Lane"]
+    messages = chat(f"My booking is {facts[0]}.", f"My phone is {facts[1]}.", f"My address is {facts[2]}.", turns=40)
+    (note,) = summaries(ctxcli.trim(messages, strategy="summary", max_tokens=350, stable=True))
+    assert all(fact in note for fact in facts)
+
+
 def test_summary_keeps_six_turns_and_one_bounded_note():
     messages = chat(turns=120)
     trimmed = ctxcli.trim(messages, strategy="summary", summary_tokens=200)
@@ -177,6 +190,17 @@ def test_pins_go_at_both_ends_and_replace_earlier_ones():
         *(system("Help.\n\n[ctx pinned]\ntier: gold"), user("Hello."), assistant("Hi."), user("Well?")),
         user("[ctx reminder]\ntier: gold\nBe brief."),
     ]
+
+
+def test_a_question_that_starts_like_a_reminder_stays():
+    question = user("[ctx reminder] what does this mean?")
+    assert question in ctxcli.trim([user("Hello."), assistant("Hi."), question], pin={"tier": "gold"})
+
+
+def test_passages_that_all_miss_their_budget_are_a_warning(ctx):
+    Path("passages.jsonl").write_text('{"text": "Returns are free for thirty days."}\n')
+    done = ctx("trim", "--docs", "passages.jsonl", "--docs-tokens", 5, stdin=[user("Can I return it?")])
+    assert done.status == 0 and "no passage fits" in done.err
 
 
 def test_documents_and_history_cannot_crowd_each_other_out():
