@@ -24,7 +24,7 @@ _PDF_START = "JVBERi0"
 _ENCODED_FILE = (
     r'"(?:data:(?P<mime>\w+)/[\w.+-]+;base64,|(?<="data":")|(?<="bytes":")|(?<="blob":")|(?<="base64":")'
     rf"|(?={'|'.join((*_IMAGE_STARTS, _PDF_START))}))"
-    r'(?P<data>[\w+/=-]{64,}+(?:(?:\\[rn])++[\w+/=-]*+)*+)"'
+    r'(?P<data>[\w+/=-]{64,}+(?>(?>\\[rn])++[\w+/=-]*+)*+)"'
 )
 _HEADER_CHARS = 1 << 20  # a JPEG states its size only after its metadata
 

@@ -34,7 +34,7 @@ _WEIGHTS = {
     "quantity": (1.5, 0.3),
     "term": (0.6, 0.0),
 }
-_FENCED = lazy.pattern(r"```[^\n`]{0,40}\n?([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?")
+_FENCED = lazy.pattern(r"```[^\n`]{0,40}\n?([^`]*+(?>`(?!``)[^`]*+)*+)(?:```)?")
 _SUB_ITEM = lazy.pattern(r":? {0,4}\n {2,12}[-*•] ")  # stays with its list item, or its figures would lose their owner
 _LONGEST_SENTENCE = 600  # characters; anything longer is data, and gives only its values
 _FEW_VALUES = 3  # one among many more is probably an option that was listed, not a thing that was agreed

@@ -12,9 +12,9 @@ from ctxcli.reading.source import CHUNK
 
 MAX_RECORD = 128 << 20
 
-_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_FILLER = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+", re.DOTALL)
-_SPACE = re.compile(rb"(?:\s|\xef\xbb\xbf)*+")
+_STRING = rb'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
+_FILLER = re.compile(rb'(?>[^"\[\]{}]++|' + _STRING + rb")*+", re.DOTALL)
+_SPACE = re.compile(rb"(?>\s|\xef\xbb\xbf)*+")
 _SCALAR = re.compile(_STRING + rb'|[^\s,\[\]{}"]*+', re.DOTALL)
 
 

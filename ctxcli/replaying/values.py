@@ -19,11 +19,11 @@ _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[nrt"/\\])')
 _THOUSANDS = re.compile(r",(?<=[0-9],)(?=[0-9]{3}(?![0-9]))")
 _NO_CENTS = re.compile(r"^([0-9]+)\.0+$")  # 348.0 and 348.00 are one amount
 _ATOM = re.compile(r"[A-Za-z0-9]+")
-_TOKEN = re.compile(r"[A-Za-z0-9]++(?:[_@./:-]++[A-Za-z0-9]++)*+")
+_TOKEN = re.compile(r"[A-Za-z0-9]++(?>[_@./:-]++[A-Za-z0-9]++)*+")
 _UNLIKE_A_WORD = re.compile(r"[0-9_@]|[a-z][A-Z]|^[A-Z]+$|[A-Za-z]{2}\.[a-z]{2}|/[^/]*/")
 _LETTERS = "A-Za-zÀ-ÖØ-öø-ÿ"
 # A capital says nothing at the start of a sentence, a heading or a list item.
-_CAPITALISED = re.compile(rf"(?<=[a-z,] )[A-Z][a-zß-öø-ÿ]++(?: [A-Z][a-zß-öø-ÿ]++)*+(?![{_LETTERS}0-9_])")
+_CAPITALISED = re.compile(rf"(?<=[a-z,] )[A-Z][a-zß-öø-ÿ]++(?> [A-Z][a-zß-öø-ÿ]++)*+(?![{_LETTERS}0-9_])")
 _HAN = re.compile("[\u3400-\u9fff]+")
 _PROPER_NOUNS = frozenset({"nr", "nrt", "nrfg", "ns", "nt"})
 _TRADE_NAME = "nz"  # the dictionary gives this tag to many common things too, so it counts only beside another noun
