@@ -69,7 +69,7 @@ class Sqlite:
         # Even a reader opens it for writing where it may, since it has to roll back what a killed writer left.
         address = f"{self.path.as_uri()}?mode=rw"
         try:
-            with closing(sqlite3.connect(address, _LOCK_SECONDS, isolation_level=None, uri=True)) as database:
+            with closing(sqlite3.connect(address, timeout=_LOCK_SECONDS, isolation_level=None, uri=True)) as database:
                 database.execute("PRAGMA secure_delete = ON")
                 database.execute(f"BEGIN {lock}")
                 yield database
