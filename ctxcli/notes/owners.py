@@ -13,9 +13,11 @@ from ctxcli.text.values import Value
 _NAMES_NO_OWNER = (
     "phone telephone number address located call reach contact 电话 号码 电话号码 联系电话 地址 位于 他家 它家"
 )
-_INTRODUCES_ADDRESS = cue(r"(?: address \s is | located \s (?:at|in) | 地址[是在] | 位于 ) [^，；;]{0,60} $")
+_INTRODUCES_A_PLACE = cue(
+    r"(?: address \s is | located \s at | 地址[是在] | 位于 ) [^，；;]{0,60} $ | \b (?: in | from | near ) \s $"
+)
 _LONG_TERM = 5  # characters; so long a run of Chinese nouns is a name, whatever the tagger says
-_REACH = 6  # messages for which a name stays the subject
+_REACH = 4  # messages for which a name stays the subject
 
 
 def ownerless(found: Sequence[tuple[str, list[Value]]]) -> Iterator[str]:
@@ -33,12 +35,12 @@ def _names_no_owner(words: str) -> bool:
 
 
 def subjects(found: Sequence[tuple[str, list[Value]]]) -> Iterator[str]:
-    """The names that a later "their number" could refer to. A place within an address is not one."""
+    """The names that a later "their number" could refer to. Where something is, is not one."""
     for sentence, values in found:
         for value in values:
             name = value.text.partition("地址")[0].partition("电话")[0]
             is_name = value.kind == "name" or (value.kind == "term" and len(name) >= _LONG_TERM)
-            if name and is_name and not _INTRODUCES_ADDRESS.search(sentence[: value.start]):
+            if name and is_name and not _INTRODUCES_A_PLACE.search(sentence[: value.start]):
                 yield name
 
 

@@ -13,7 +13,8 @@ _RULE = cue(
     r"""(?: ^ | [,;:] \s | \b (?:please|and|but|so) \s )
         (?: do \s not | don['’]t | never | always | only | avoid | make \s sure | be \s sure | remember \s (?:that|to) )
         \s (?! worry | know | forget | think | mind | give \s up | mention | thought | had | been | seen | heard
-             | great | good | here | happy | \w{2,20}ed\b | (?!br|r)\w{2,20}ing\b )
+             | great | good | here | happy | saw | feel | an?\b | \w{2,20}(?<![su])s\b
+             | \w{2,20}ed\b | (?!br|r)\w{2,20}ing\b )
     | \b (?: must (?! \s (?:be|have|feel) \b | ['’]ve ) | must \s be \s (?:in|on|under|before|paid|sent|kept)
           | (?<!that\s)(?<!you\s) must \s be \s \w{2,20}ed | mustn['’]t | (?:has|needs) \s to \s (?:be|stay|arrive)
           | (?:can|will|should) \s only | should \s (?:not|never) | budget | deadline | allerg(?:y|ic|ies) | intolerant

@@ -16,7 +16,7 @@ ANCHOR_KINDS = CONTACT_KINDS | {"anchor", "id", "url", "path", "error"}
 _INTRODUCTION = lazy.pattern(
     rf"(?:\b[Mm]y name(?: is|['’]s)|\bunder the name(?: of)?) ([A-Z][\w'’-]{{1,30}}(?: [A-Z][\w'’-]{{1,30}}){{0,2}})"
     r"|\bI(?: am|['’]m) (?!(?:Not|So|Very|Really|Still)\b)([A-Z][a-z]{1,30} [A-Z][a-z][\w'’-]{0,30})(?=[.,!]| and\b|$)"
-    rf"|(?:我叫|我的名字[是叫]|(?:姓名|收[件货]人|联系人)[是：:]?)([{HAN}]{{2,4}})(?![{HAN}])"
+    rf"|(?:(?<![帮给替为])我叫|我的名字[是叫]|(?:姓名|收[件货]人|联系人)[是：:]?)([{HAN}]{{2,4}})(?![{HAN}])"
 )
 _CODE_AFTER_ITS_LABEL = lazy.pattern(r"\b(?i:id|code|reference|reservation|booking)(?: is|:)? ([A-Z]{5,10})\b")
 _ENGLISH_LABEL = lazy.pattern(

@@ -194,6 +194,10 @@ def test_a_change_in_a_recent_message_outdates_the_note():
             [("Find me dinner.", "Try Blue Door Cafe."), ("And a hotel?", "Harbour View Inn has rooms.")],
             "[Harbour View Inn] The phone number is 415-555-0188",
         ),
+        (
+            [("Find me dinner.", "Try Blue Door Cafe."), ("Is it in San Rafael?", "It is.")],
+            "[Blue Door Cafe] The phone number is 415-555-0188",
+        ),
         ([("Find me dinner.", "Try Blue Door Cafe or Old Mill House.")], None),
     ],
 )
@@ -206,6 +210,11 @@ def test_a_rule_keeps_its_whole_sentence():
     assert "- rule: Do not leave it with the neighbours, even if they offer." in note_on(
         "Hello. Do not leave it with the neighbours, even if they offer.", strategy="facts", max_tokens=500
     )
+
+
+@pytest.mark.parametrize("said", ["It is old and never gets dull.", "Always a joy to see.", "请帮我叫下车。"])
+def test_small_talk_gives_no_rule_or_name(said):
+    assert not re.search("(?m)^- (?:rule|要求|name|姓名)", note_after(said))
 
 
 def test_a_quoted_clause_keeps_its_negation_and_its_condition():
