@@ -13,6 +13,7 @@ from ctxcli.text.values import Value
 _NAMES_NO_OWNER = (
     "phone telephone number address located call reach contact 电话 号码 电话号码 联系电话 地址 位于 他家 它家"
 )
+_SOMETHING_NEW = cue(r"\b (?: one | another ) \b")  # as in "there is one at 215 Bayview Street"
 _INTRODUCES_A_PLACE = cue(
     r"(?: address \s is | located \s at | 地址[是在] | 位于 ) [^，；;]{0,60} $ | \b (?: in | from | near ) \s $"
 )
@@ -31,7 +32,7 @@ def ownerless(found: Sequence[tuple[str, list[Value]]]) -> Iterator[str]:
 
 
 def _names_no_owner(words: str) -> bool:
-    return set(terms(words)) <= set(terms(_NAMES_NO_OWNER))
+    return set(terms(words)) <= set(terms(_NAMES_NO_OWNER)) and not _SOMETHING_NEW.search(words)
 
 
 def subjects(found: Sequence[tuple[str, list[Value]]]) -> Iterator[str]:

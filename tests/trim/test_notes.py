@@ -195,7 +195,7 @@ def test_a_change_in_a_recent_message_outdates_the_note():
             "[Harbour View Inn] The phone number is 415-555-0188",
         ),
         (
-            [("Find me dinner.", "Try Blue Door Cafe."), ("Is it in San Rafael?", "It is.")],
+            [("Find me dinner.", "I suggest Blue Door Cafe."), ("Is it in San Rafael?", "It is.")],
             "[Blue Door Cafe] The phone number is 415-555-0188",
         ),
         ([("Find me dinner.", "Try Blue Door Cafe or Old Mill House.")], None),
