@@ -1,4 +1,4 @@
-"""How the process ends when it cannot go on."""
+"""What the process loads, and how it ends when it cannot go on."""
 
 import os
 import subprocess
@@ -33,3 +33,10 @@ def test_output_that_cannot_be_written_is_one_sentence(command, redirect, reason
 def test_ctrl_c_while_starting_is_quiet():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED_IMPORT], capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (130, b"")
+
+
+@pytest.mark.parametrize(("sample", "is_loaded"), [("support-en", False), ("multi-day", False), ("support-zh", True)])
+def test_only_chinese_waits_for_the_chinese_dictionary(sample, is_loaded):
+    words = ["-X", "importtime", "-m", "ctxcli", "trim", SAMPLES / f"{sample}.jsonl", "--max-tokens", "600"]
+    done = subprocess.run([sys.executable, *words], capture_output=True, timeout=60, check=True)
+    assert (b"rjieba" in done.stderr) is is_loaded

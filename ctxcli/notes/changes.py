@@ -70,15 +70,20 @@ class Changes:
         if isinstance(entry, Fact) and entry.tool:
             return entry
         if isinstance(entry, Fact) and entry.kind != "rule":
-            return replace(entry, was=self.was.get(entry.value, ""))
+            was = self.was.get(entry.value, "")
+            return entry if was == entry.was else replace(entry, was=was)
         before = entry.value if isinstance(entry, Fact) else entry.text
         text = without_marks(before)
+        if text == before and not (self.was or self.outdated):
+            return entry
         is_recalled = not isinstance(entry, Fact) and entry.whole
         for values, mark in ((self.outdated, OUTDATED), (self.was, CURRENT)):
             for value in sorted(value for value in values if value in text and mentions(text, value)):
                 # A recalled message can be from any time, and its "Friday" is probably another one.
                 if not (is_recalled and value.replace(" ", "").isalpha()) or any(marked_values(before, [value])):
                     text = with_suffix(text, value, word(mark, language))
+        if text == before:
+            return entry
         return replace(entry, value=text) if isinstance(entry, Fact) else replace(entry, text=text)
 
     def _without_repeats(self, message: Sequence[Statement]) -> list[Statement]:

@@ -1,7 +1,6 @@
 """The two kinds of line in a note, and what each is worth."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from ctxcli.text.stance import Correction
 
@@ -17,10 +16,6 @@ class Fact:
     was: str = ""  # the value that it replaced
     record: int = 0  # which of the records in a tool's output it belongs to
 
-    @property
-    def is_stated(self) -> bool:
-        return not self.tool
-
 
 @dataclass(frozen=True, slots=True)
 class Quote:
@@ -31,10 +26,14 @@ class Quote:
     day: str = ""  # ISO date, in UTC
     speaker: str = ""
     whole: bool = False
-    is_stated: ClassVar[bool] = False  # only a fact can be one of the user's own
 
 
 Entry = Fact | Quote
+
+
+def as_stated(entry: Entry) -> Fact | None:
+    """The entry, if it is one of the user's own facts."""
+    return entry if isinstance(entry, Fact) and not entry.tool else None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -62,7 +62,7 @@ def word(english: str, language: Language) -> str:
 
 
 def without_marks(text: str) -> str:
-    for mark in (CURRENT, OUTDATED):
+    for mark in (CURRENT, OUTDATED) if "(" in text or "（" in text else ():
         text = text.replace(mark, "").replace(_CHINESE[mark], "")
     return text
 

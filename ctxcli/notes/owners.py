@@ -7,7 +7,7 @@ from ctxcli.notes.entries import Candidate, Digest, Quote
 from ctxcli.text.cues import cue
 from ctxcli.text.language import has_chinese
 from ctxcli.text.stance import part_around
-from ctxcli.text.terms import terms
+from ctxcli.text.terms import terms_besides
 from ctxcli.text.values import Value
 
 _NAMES_NO_OWNER = (
@@ -32,7 +32,7 @@ def ownerless(found: Sequence[tuple[str, list[Value]]]) -> Iterator[str]:
 
 
 def _names_no_owner(words: str) -> bool:
-    return set(terms(words)) <= set(terms(_NAMES_NO_OWNER)) and not _SOMETHING_NEW.search(words)
+    return not terms_besides(words, _NAMES_NO_OWNER) and not _SOMETHING_NEW.search(words)
 
 
 def subjects(found: Sequence[tuple[str, list[Value]]]) -> Iterator[str]:

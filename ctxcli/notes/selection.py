@@ -2,9 +2,9 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ctxcli.notes.entries import Candidate, Entry, Fact, Quote
+from ctxcli.notes.entries import Candidate, Entry, Fact, Quote, as_stated
 from ctxcli.text.language import mentions
 
 _DAY_TOKENS = 7
@@ -21,6 +21,10 @@ class Offer:
     candidate: Candidate
     tokens: int
     scale: float = 1.0
+    stated: Fact | None = field(init=False)  # worked out once, as every turn's note asks it of every offer
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stated", as_stated(self.candidate.entry))
 
 
 def text_of(entry: Entry) -> str:
@@ -35,6 +39,7 @@ class Selection:
         self.room = room
         self.chosen: list[tuple[Order, Entry]] = []  # the most wanted first
         self._visible, self._count = visible, count
+        self._is_visible: dict[str, bool] = {}
         self._kept_text = self._prose = ""
         self._stated: set[str] = set()
         self._unwanted: Callable[[Entry], bool] | None = None
@@ -83,7 +88,9 @@ class Selection:
 
     def shows(self, text: str) -> bool:
         """Whether the request already holds this text, in the note or outside it."""
-        return mentions(self._kept_text, text) or mentions(self._visible, text)
+        if text not in self._is_visible:
+            self._is_visible[text] = mentions(self._visible, text)
+        return self._is_visible[text] or mentions(self._kept_text, text)
 
     def fill(self, offers: Sequence[Offer], weights: dict[str, float], leave: int = 0, least: float = 0.0) -> None:
         """Take offers until only `leave` tokens are left, or none adds `least` per token."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ctxcli.notes.entries import Fact, Statement
 from ctxcli.notes.layout import marked_values
 from ctxcli.text.stance import Correction, Stance, correction_in, is_target, part_around, stance_on
-from ctxcli.text.terms import terms
+from ctxcli.text.terms import terms, terms_besides
 from ctxcli.text.values import CONTACT_KINDS, Value, label_before
 
 _ONLY_QUOTED = frozenset({"date", "time", "amount"})  # the other kinds get lines of their own in a note
@@ -61,9 +61,9 @@ def listed(fact: Fact) -> Statement:
 
 def _topic(value: Value, sentence: str, values: list[Value]) -> frozenset[str]:
     """The words beside the value say what it is for; where there are none, the rest of the sentence does."""
-    ignored = terms(" ".join([_NOT_A_TOPIC, *(other.text for other in values if other.kind in _CHANGEABLE)]))
-    near = set(terms(part_around(value, sentence, values))).difference(ignored)
-    return _roots(near or set(terms(sentence)).difference(ignored))
+    ignored = " ".join([_NOT_A_TOPIC, *(other.text for other in values if other.kind in _CHANGEABLE)])
+    near = terms_besides(part_around(value, sentence, values), ignored)
+    return _roots(near or terms_besides(sentence, ignored))
 
 
 def _roots(words: Iterable[str]) -> frozenset[str]:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from ctxcli.markers import Note
 from ctxcli.notes.changes import Changes
 from ctxcli.notes.digest import ESSENTIAL
-from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote
+from ctxcli.notes.entries import Candidate, Digest, Fact, Quote
 from ctxcli.notes.layout import heading, render
 from ctxcli.notes.owners import Subject
 from ctxcli.notes.selection import Offer, Order, Selection, text_of
@@ -44,10 +44,11 @@ class Composer:
     def add_essentials(self, leave: int = 0) -> None:
         """The user's identifiers, contacts and rules, and whatever they changed."""
         offers, weights = self._offers
-        self.selection.fill([offer for offer in offers if offer.candidate.entry.is_stated], weights, leave, _ESSENTIAL)
+        self.selection.fill([offer for offer in offers if offer.stated], weights, leave, _ESSENTIAL)
         weighty = {value for value, weight in weights.items() if weight >= _CHANGED}
-        holding = [offer for offer in offers for value, _ in offer.candidate.values if value in weighty]
-        self.selection.fill(holding, weights, leave, _ESSENTIAL)
+        if weighty:
+            holding = [offer for offer in offers for value, _ in offer.candidate.values if value in weighty]
+            self.selection.fill(holding, weights, leave, _ESSENTIAL)
 
     def add_facts(self, prose: Callable[[int], bool] = lambda position: True) -> None:
         """Fill the rest of the note. `prose` says whether a message may be quoted for more than its values."""
@@ -57,8 +58,7 @@ class Composer:
 
     def stated(self) -> list[tuple[int, Fact]]:
         """The user's own facts that still hold, each with the position at which it was said."""
-        entries = ((offer.order[0], offer.candidate.entry) for offer in self._offers[0])
-        facts = ((at, entry) for at, entry in entries if isinstance(entry, Fact) and not entry.tool)
+        facts = ((offer.order[0], offer.stated) for offer in self._offers[0] if offer.stated)
         return [(at, fact) for at, fact in facts if self.changes.current(fact.value) == fact.value]
 
     def values(self) -> list[str]:
@@ -66,8 +66,11 @@ class Composer:
         return [entry.value for _, entry in self.selection.chosen if isinstance(entry, Fact) and entry.value]
 
     def lines(self) -> list[str]:
-        in_order = sorted(self.selection.chosen, key=lambda pair: pair[0])
-        return render([self._marked(entry) for _, entry in in_order], self._language)
+        entries = [entry for _, entry in sorted(self.selection.chosen, key=itemgetter(0))]
+        if self._note is not Note.MEMORY:
+            changes = self.changes
+            entries = [changes.marked(entry, self._language) for entry in entries]
+        return render(entries, self._language)
 
     def text(self, prose: str = "") -> str | None:
         chosen = self.selection.chosen
@@ -88,9 +91,6 @@ class Composer:
         role = self._view.settings.summary_role if self._note is Note.SUMMARY else "user"
         return [AddNote(self._note, text, reason, role)] if text else []
 
-    def _marked(self, entry: Entry) -> Entry:
-        return entry if self._note is Note.MEMORY else self.changes.marked(entry, self._language)
-
     @cached_property
     def _removed(self) -> list[Item]:
         items = self._view.removed.values()
@@ -101,9 +101,6 @@ class Composer:
         """A change in a message that is still there outdates a value in the note just as well."""
         return self._view.history.changes(self._view.settings.anchors)
 
-    def _digests(self, item: Item) -> tuple[Digest, ...]:
-        return self._view.workspace.once(digests_of, item, self._view.settings.anchors)
-
     @cached_property
     def _offers(self) -> tuple[list[Offer], dict[str, float]]:
         workspace, anchors = self._view.workspace, self._view.settings.anchors
@@ -113,8 +110,10 @@ class Composer:
         subject = Subject()
         for rank, item in enumerate(self._removed, 1):
             freshness = _OLDEST + (1 - _OLDEST) * rank / len(self._removed)
-            own, values = workspace.once(_priced, item, anchors, workspace)
-            offers += self._with_owners(own, item, subject)
+            own, values, spoken = workspace.once(_priced, item, anchors, workspace)
+            offers += self._with_owners(own, spoken, subject) if spoken and spoken.ownerless else own
+            if spoken:
+                subject.follow(spoken)
             is_talk = not item.head.calls  # tools repeat values whether or not they matter
             for value, weight in values.items():
                 weight *= freshness
@@ -128,17 +127,10 @@ class Composer:
         offers = _without_long_lists(_each_fact_once(self._with_changes(offers, weights)), weights)
         return _with_opening(offers, weights), weights
 
-    def _with_owners(self, own: list[Offer], item: Item, subject: Subject) -> list[Offer]:
-        digests = self._digests(item)
-        if item.note or not digests:
-            return own
-        spoken = digests[0]
-        if spoken.ownerless:
-            named = ((offer, subject.attributed(offer.candidate, spoken.ownerless)) for offer in own)
-            count = self._view.workspace.count
-            own = [o if c is o.candidate else Offer(o.order, c, count(text_of(c.entry))) for o, c in named if c]
-        subject.follow(spoken)
-        return own
+    def _with_owners(self, own: list[Offer], spoken: Digest, subject: Subject) -> list[Offer]:
+        named = ((offer, subject.attributed(offer.candidate, spoken.ownerless)) for offer in own)
+        count = self._view.workspace.count
+        return [o if c is o.candidate else Offer(o.order, c, count(text_of(c.entry))) for o, c in named if c]
 
     def _with_changes(self, offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
         changes = self.changes
@@ -148,8 +140,7 @@ class Composer:
         weights.update(dict.fromkeys(weights.keys() & changes.refused, 0.0))
         kept = []
         for offer in offers:
-            old = offer.candidate.entry
-            if not (isinstance(old, Fact) and old.is_stated) or (new := changes.current(old.value)) == old.value:
+            if not (old := offer.stated) or (new := changes.current(old.value)) == old.value:
                 kept.append(offer)
             elif new:
                 # The new value takes the old one's place and label, even if its own message is still there.
@@ -169,15 +160,14 @@ def _with_opening(offers: list[Offer], weights: dict[str, float]) -> list[Offer]
     first: dict[str, list[str]] = {}
     opening_words = facts = 0
     for index, offer in enumerate(offers):
-        entry = offer.candidate.entry
-        if isinstance(entry, Fact) and entry.is_stated:
+        if entry := offer.stated:
             # A note puts the values of one label on one line, ahead of facts that were given before them.
             values = first.setdefault(entry.label, [])
             if entry.value not in values and len(values) < (_OPENING_FACTS // 2 if entry.kind == "rule" else 2):
                 values.append(entry.value)
                 if (facts := facts + 1) == _OPENING_FACTS:
                     break
-        elif isinstance(entry, Quote) and entry.role == "user" and opening_words < 4:
+        elif opening_words < 4 and isinstance(quote := offer.candidate.entry, Quote) and quote.role == "user":
             opening_words += 1
             offers[index] = replace(offer, scale=_OPENING)
     for value in {value for values in first.values() for value in values}:
@@ -190,7 +180,7 @@ def _each_fact_once(offers: list[Offer]) -> list[Offer]:
     seen: set[str] = set()
     kept = []
     for offer in offers:
-        if isinstance(entry := offer.candidate.entry, Fact) and entry.is_stated:
+        if entry := offer.stated:
             # Of several contacts the last one given is marked as the latest, so a later message may move one.
             if entry.value in seen and (entry.kind not in CONTACT_KINDS or offer.order[0] == _EARLIER_SUMMARY):
                 continue
@@ -202,13 +192,13 @@ def _each_fact_once(offers: list[Offer]) -> list[Offer]:
 def _without_long_lists(offers: list[Offer], weights: dict[str, float]) -> list[Offer]:
     by_label: dict[str, dict[str, None]] = {}
     for offer in offers:
-        if isinstance(entry := offer.candidate.entry, Fact) and entry.is_stated and entry.kind == "id":
+        if (entry := offer.stated) and entry.kind == "id":
             by_label.setdefault(entry.label, {})[entry.value] = None
     middle = {value for values in by_label.values() for value in list(values)[2 : 2 - _OF_ONE_LABEL]}
     if not middle:
         return offers
     weights.update({value: weights[value] / 10 for value in middle})
-    return [o for o in offers if not (isinstance(e := o.candidate.entry, Fact) and e.is_stated and e.value in middle)]
+    return [offer for offer in offers if not (offer.stated and offer.stated.value in middle)]
 
 
 def order_of(item: Item, part: int = 0, number: int = 0) -> Order:
@@ -220,11 +210,14 @@ def visible_text(item: Item) -> str:
     return "\n".join([*(message.text for message in item.step.messages), *(c.arguments for c in item.head.calls)])
 
 
-def _priced(item: Item, anchors: tuple[str, ...], workspace: Workspace) -> tuple[list[Offer], dict[str, float]]:
-    """The item's candidates with their tokens, and the weight of each value in it."""
+def _priced(
+    item: Item, anchors: tuple[str, ...], workspace: Workspace
+) -> tuple[list[Offer], dict[str, float], Digest | None]:
+    """The item's candidates with their tokens, the weight of each value in it, and the digest of its own words."""
     digests = workspace.once(digests_of, item, anchors)
     candidates = [candidate for digest in digests for candidate in digest.candidates]
     sizes = workspace.meter.texts([text_of(candidate.entry) for candidate in candidates])
     orders = [order_of(item, part, n) for part, digest in enumerate(digests) for n in range(len(digest.candidates))]
     offers = [Offer(*fields) for fields in zip(orders, candidates, sizes, strict=True)]
-    return offers, dict(sorted((pair for candidate in candidates for pair in candidate.values), key=itemgetter(1)))
+    weights = dict(sorted((pair for candidate in candidates for pair in candidate.values), key=itemgetter(1)))
+    return offers, weights, digests[0] if digests and not item.note else None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ctxcli.markers import Note
-from ctxcli.notes.entries import Entry, Fact, Quote
+from ctxcli.notes.entries import Entry, Fact, Quote, as_stated
 from ctxcli.notes.layout import parse, render, stated_kind
 from ctxcli.stages.composer import Composer, visible_text
 from ctxcli.stages.edits import AddNote
@@ -33,7 +33,7 @@ def to_remember(whole: View) -> tuple[tuple[StoredFact, ...], str]:
         facts[key] = StoredFact(key, label, ", ".join(dict.fromkeys([*values, fact.value])), said)
     # A contact detail inside a quotation would outlive the fact that replaces it.
     replaceable = {fact.value for _, fact in stated if fact.kind in CONTACT_KINDS} | composer.changes.outdated
-    composer.selection.exclude(lambda entry: entry.is_stated or any(v in _words(entry) for v in replaceable))
+    composer.selection.exclude(lambda entry: bool(as_stated(entry)) or any(v in _words(entry) for v in replaceable))
     composer.add_facts()
     return tuple(facts.values()), "\n".join(composer.lines())
 

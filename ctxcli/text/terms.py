@@ -47,6 +47,13 @@ def terms(text: str) -> list[str]:
     return [_stem(word) for word in words if word not in _STOP_WORDS or word in _IRREGULAR]
 
 
+def terms_besides(text: str, ignored: str) -> set[str]:
+    """The text's terms that are not among the ignored words. English never waits for the Chinese dictionary."""
+    if not has_chinese(text):
+        ignored = " ".join(run for run in _RUN.findall(ignored) if not has_chinese(run))
+    return set(terms(text)).difference(terms(ignored))
+
+
 def has_keyword(text: str, keyword: str) -> bool:
     """In any inflection for English; as written for Chinese, which has none."""
     if has_chinese(keyword):
