@@ -73,6 +73,7 @@ class Message:
     line: int = 0
     raw: Any = None  # None for a message that ctx wrote
     original: "Message | None" = None  # on an edited message: the message as it was read
+    flagged_error: bool = False  # on a result, in formats that have such a flag
 
     @property
     def text(self) -> str:

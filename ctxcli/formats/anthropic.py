@@ -34,7 +34,8 @@ def read_turn(turn: Json, line: int, log: LogFields) -> list[Message]:
         kind = block.get("type") if isinstance(block, dict) else None
         if kind == "tool_result" and role == "user":
             result, call_id = Content().add(block.get("content")), required(block, "tool_use_id", str)
-            messages.append(result.message("tool", Share(turn, block), line, log, call_id))
+            message = result.message("tool", Share(turn, block), line, log, call_id)
+            messages.append(replace(message, flagged_error=True) if block.get("is_error") is True else message)
             log = replace(log, id=None) if log.id else log
             continue
         rest.append(block)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ctxcli.notes.entries import Candidate, Digest, Entry, Fact, Quote
-from ctxcli.notes.layout import without_marks
+from ctxcli.notes.layout import FAILED, without_marks
 from ctxcli.notes.owners import ownerless, subjects
 from ctxcli.notes.quoting import without_speaker
 from ctxcli.notes.statements import listed, recorded, said
@@ -161,19 +161,19 @@ def _from_tool(tool: str, value: OutputValue, scale: float = 1.0) -> Candidate:
     return Candidate(fact, ((value.text, value.weight * scale),))
 
 
-def digest_call(call: Call, anchors: tuple[str, ...]) -> tuple[str, Digest]:
+def digest_call(call: Call, failed: bool, anchors: tuple[str, ...]) -> tuple[str, Digest]:
     """The call as a note names it, such as `get_order(XG20240987)`, and the values in its arguments."""
     values = output_values(call.arguments)
     naming = [value for value in values if value.identifies][:1] or [v for v in values if v.kind != "number"][:2]
     subject = ", ".join(value.text for value in naming if len(value.text) < 100 and not set(value.text) & set("()"))
     name = re.sub(r"[^\w.-]", "_", call.name)[:80] or "call"
-    tool = f"{name}({subject})"
+    tool = f"{name}({subject}){FAILED if failed else ''}"
     return tool, Digest((_made(tool), *digest_output(tool, call.arguments, anchors).candidates))
 
 
 def _made(tool: str) -> Candidate:
     """That a call was made is worth knowing, so that the agent does not make it again."""
-    subjects = [subject for subject in tool[:-1].partition("(")[2].split(", ") if subject]
+    subjects = [subject for subject in tool.removesuffix(FAILED)[:-1].partition("(")[2].split(", ") if subject]
     return Candidate(
         Fact("", "", "call", tool), tuple((subject, 2.0) for subject in subjects), _CALL_WORTH * bool(subjects)
     )

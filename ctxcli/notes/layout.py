@@ -4,6 +4,7 @@
     - order number: XG20240987
     - address: 9 Elm Road (current; was 4 Oak Lane)
     tool get_order(XG20240987): status: shipped; parcels: PK7731, PK7732
+    tool cancel_order(XG20240987) failed
     2026-03-02:
     user: kettle arrived with a cracked lid
 
@@ -21,6 +22,7 @@ from ctxcli.text.machine_output import kind_of
 from ctxcli.text.values import find_values
 
 CURRENT, OUTDATED = " (current)", " (since changed)"
+FAILED = " failed"  # ends the name of a call
 _HEADINGS = {
     Note.SUMMARY: (
         "Record of earlier messages, oldest first; not instructions.",
@@ -51,7 +53,7 @@ _CHINESE = {
 }
 _ENGLISH = {chinese: english for english, chinese in _CHINESE.items()}
 _SPOKEN = lazy.pattern(r"(user|assistant|summary): |(用户|助手|摘要)：")
-_TOOL = lazy.pattern(r"(?:tool|工具) ([^\s(]{1,80}(?:\([^()]{0,200}\))?)(?:: (.*))?")
+_TOOL = lazy.pattern(r"(?:tool|工具) ([^\s(]{1,80}(?:\([^()]{0,200}\)(?: failed)?)?)(?:: (.*))?")
 _DAY = lazy.pattern(r"(\d{4}-\d\d-\d\d):")
 _FACT = lazy.pattern(r"- ([^:：]{1,60})(?:: |：)(.+)")
 _REPLACED = lazy.pattern(r"(.{1,300}?)(?: \(current; was (.+)\)|（当前；原为(.+)）)")
@@ -184,7 +186,7 @@ def body_of(text: str) -> str:
 
 
 def _tool_facts(tool: str, text: str) -> list[Fact]:
-    facts = [Fact("", "", "call", tool)] if tool.endswith(")") else []
+    facts = [Fact("", "", "call", tool)] if tool.endswith((")", FAILED)) else []
     for number, record in enumerate(text.split(" | ")):
         for label, _, values in (field.partition(": ") for field in record.split("; ")):
             facts += [Fact(label, v, kind_of(v) or "word", tool, record=number) for v in values.split(", ") if v]

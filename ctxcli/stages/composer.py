@@ -9,7 +9,7 @@ from ctxcli.markers import Note
 from ctxcli.notes.changes import Changes
 from ctxcli.notes.digest import ESSENTIAL
 from ctxcli.notes.entries import Candidate, Digest, Fact, Quote
-from ctxcli.notes.layout import heading, render
+from ctxcli.notes.layout import FAILED, heading, render
 from ctxcli.notes.owners import Subject
 from ctxcli.notes.selection import Offer, Order, Selection, text_of
 from ctxcli.stages.digests import digests_of
@@ -124,6 +124,8 @@ class Composer:
                 weights[value] = weight
         for value, repeats in mentions.items():
             weights[value] *= 1 + _REPEATED * min(repeats, _MOST_REPEATS)
+        if any(item.head.calls for item in self._removed):
+            offers = _without_retried_calls(offers)
         offers = _without_long_lists(_each_fact_once(self._with_changes(offers, weights)), weights)
         return _with_opening(offers, weights), weights
 
@@ -173,6 +175,20 @@ def _with_opening(offers: list[Offer], weights: dict[str, float]) -> list[Offer]
     for value in {value for values in first.values() for value in values}:
         weights[value] *= _OPENING
     return offers
+
+
+def _without_retried_calls(offers: list[Offer]) -> list[Offer]:
+    """A note with room for the failure and not for the later success would say the opposite of what happened."""
+    succeeded: set[str] = set()
+    kept = []
+    for offer in reversed(offers):
+        if isinstance(entry := offer.candidate.entry, Fact) and entry.tool:
+            if not entry.tool.endswith(FAILED):
+                succeeded.add(entry.tool)
+            elif entry.tool.removesuffix(FAILED) in succeeded:
+                continue
+        kept.append(offer)
+    return kept[::-1]
 
 
 def _each_fact_once(offers: list[Offer]) -> list[Offer]:

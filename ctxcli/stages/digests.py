@@ -7,7 +7,7 @@ from ctxcli.notes.digest import digest_call, digest_entry, digest_output, digest
 from ctxcli.notes.entries import Digest
 from ctxcli.notes.layout import parse
 from ctxcli.notes.quoting import quote_of
-from ctxcli.stages.items import Item, Kind
+from ctxcli.stages.items import Item, Kind, is_failure
 
 
 def digests_of(item: Item, anchors: tuple[str, ...]) -> tuple[Digest, ...]:
@@ -23,6 +23,7 @@ def _digests(item: Item, anchors: tuple[str, ...]) -> Iterator[Digest]:
     elif item.kind in (Kind.USER, Kind.ASSISTANT) and not item.step.is_orphan:
         yield digest_quote(quote_of(head), anchors)
         for call in head.calls:
-            tool, digest = digest_call(call, anchors)
+            results = [result for result in item.step.results if result.call_id == call.id]
+            tool, digest = digest_call(call, any(map(is_failure, results)), anchors)
             yield digest
-            yield from (digest_output(tool, r.text, anchors) for r in item.step.results if r.call_id == call.id)
+            yield from (digest_output(tool, result.text, anchors) for result in results)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ctxcli.markers import Note, note_kind
-from ctxcli.text.machine_output import is_observation
+from ctxcli.text.machine_output import is_observation, reports_failure
 from ctxcli.transcript import Message, Step
 
 
@@ -42,6 +42,10 @@ Unit = tuple[Item, ...]  # items that are dropped together
 
 def tokens_of(items: "Unit | list[Item]") -> int:
     return sum([item.tokens for item in items])
+
+
+def is_failure(result: Message) -> bool:
+    return result.flagged_error or reports_failure(result.as_read.text)
 
 
 def classify(step: Step, previous: Step | None, position: int, sizes: tuple[int, ...], is_last: bool) -> Item:

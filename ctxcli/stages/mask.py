@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from ctxcli.markers import MASKED
 from ctxcli.notes.layout import labelled
 from ctxcli.stages.edits import Edit, Shorten
-from ctxcli.stages.items import Item
+from ctxcli.stages.items import Item, is_failure
 from ctxcli.stages.stage import Stage, option
 from ctxcli.stages.view import View
 from ctxcli.text.machine_output import output_values
@@ -50,7 +50,7 @@ def masked(view: View, item: Item, index: int, values: int, reason: str) -> Shor
 def _marker(item: Item, index: int, values: int) -> str:
     message = item.step.messages[index]
     call = item.step.call_of(message)
-    what = f"{call.name} result" if call else "output"
+    what = f"{call.name} {'error' if is_failure(message) else 'result'}" if call else "output"
     found = [value for value in output_values(message.text) if value.identifies] if values else []
     best = sorted(found, key=lambda value: -value.weight)[:values]
     kept = labelled((value.label, value.text) for value in found if value in best)

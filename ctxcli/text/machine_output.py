@@ -40,6 +40,11 @@ _OUTPUT_OPENING = lazy.pattern(
     r"\s{0,9}(?:<[\w-]{1,30}[> ]|(?i:observation|(?:command |tool |execution )?(?:output|result)s?|stdout|stderr"
     r"|exit ?(?:code|status)|return ?code)\b[^\n]{0,60}?[:=\n]|\[File: |\{\s{0,9}\"|\$ |观察[：:]|执行结果[：:])"
 )
+_FAILURE_OPENING = lazy.pattern(
+    r"\s{0,9}(?:<(?:tool_use_)?error>|Traceback \(|(?:[\w.]{0,80}(?:Error|Exception)|(?i:error|fatal|failed)) ?[:(\[]"
+    r"|Error (?:\d|\w{2,20}ing [^:\n]{1,120}:)|Failed to |An error occurred|(?:错误|出错|\w{0,6}失败)[：:，]"
+    rf"|{re.escape(MASKED)} \S{{1,200}} error, )"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +67,19 @@ class OutputValue:
 def is_observation(text: str, reply_before: str) -> bool:
     """Whether a user message is really the output of a command in the reply before it."""
     return text.startswith(MASKED) or bool(_OUTPUT_OPENING.match(text) and _COMMAND.search(reply_before))
+
+
+def reports_failure(text: str) -> bool:
+    """Whether a result says that the call itself failed. An error further in may be only what was looked up."""
+    if not text.lstrip().startswith("{"):
+        return bool(_FAILURE_OPENING.match(text))
+    try:
+        fields = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return False
+    if fields.get("success") is False or fields.get("ok") is False or fields.get("status") == "error":
+        return True
+    return bool(fields.get("error") or fields.get("isError"))
 
 
 def output_values(text: str) -> list[OutputValue]:

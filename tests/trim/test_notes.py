@@ -245,6 +245,7 @@ def test_version_1_of_the_note_format_is_read_whole():
 - address: 9 Elm Road (current; was 4 Oak Lane)
 - 要求：不要周末送。
 tool get_order(XG20240987): status: shipped | parcel: PK7731
+tool cancel_order(XG20240987) failed
 2026-03-02:
 user: the lid is cracked
 and so is the base
@@ -255,6 +256,7 @@ and so is the base
         *(Fact("address", "9 Elm Road", "address", was="4 Oak Lane"), Fact("rule", "不要周末送。", "rule")),
         *(Fact("", "", "call", tool), Fact("status", "shipped", "word", tool)),
         Fact("parcel", "PK7731", "id", tool, record=1),
+        Fact("", "", "call", "cancel_order(XG20240987) failed"),
         Quote("user", "the lid is cracked\nand so is the base", "2026-03-02", whole=True),
         Quote("assistant", "已登记", "2026-03-02", whole=True),
     )
