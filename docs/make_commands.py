@@ -6,7 +6,7 @@ from typing import Any
 
 from typer.main import get_command
 
-from ctxcli.cli.main import app
+from ctxcli.cli.main import build_app
 
 _OPENING = """# Command reference
 
@@ -29,7 +29,7 @@ def _sections(command: Any, name: str, parent: Any = None) -> Iterator[str]:
 
 
 def reference() -> str:
-    return "\n".join([_OPENING, *_sections(get_command(app), "ctx")])
+    return "\n".join([_OPENING, *_sections(get_command(build_app()), "ctx")])
 
 
 if __name__ == "__main__":

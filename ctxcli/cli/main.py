@@ -3,38 +3,36 @@
 import io
 import os
 import sys
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated, NoReturn, TextIO
 
 import typer
 
-from ctxcli.cli.check import check
 from ctxcli.cli.command import ClosedPipe
-from ctxcli.cli.count import count
-from ctxcli.cli.memory import memory
-from ctxcli.cli.models import models
 from ctxcli.cli.output import tell
-from ctxcli.cli.replay import replay
-from ctxcli.cli.strategies import strategies
-from ctxcli.cli.trim import trim
-from ctxcli.cli.tune import tune
 from ctxcli.errors import CtxError
 from ctxcli.version import __version__
 
-app = typer.Typer(
-    name="ctx",
-    no_args_is_help=True,
-    rich_markup_mode=None,  # plain help starts faster
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-app.command("count")(count)
-app.command("trim")(trim)
-app.command("replay")(replay)
-app.command("check")(check)
-app.command("tune")(tune)
-app.command("strategies")(strategies)
-app.command("models")(models)
-app.add_typer(memory, name="memory")
+_COMMANDS = ("count", "trim", "replay", "check", "tune", "strategies", "models", "memory")  # each in its own module
+
+
+def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="ctx",
+        callback=_root,
+        no_args_is_help=True,
+        rich_markup_mode=None,  # plain help starts faster
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name in commands:
+        command = getattr(import_module(f"ctxcli.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -43,7 +41,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
@@ -67,7 +64,8 @@ def run() -> None:
         if sys.stdout is None:
             raise CtxError("cannot write the output: standard output is closed")
         try:
-            app(prog_name="ctx")
+            # Building only the command that was asked for shortens the start.
+            build_app([name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS)(prog_name="ctx")
         finally:
             sys.stdout.flush()
     except CtxError as error:
