@@ -54,14 +54,13 @@ def in_process(folder: Path, logs: Path | None) -> Iterator[Row]:
     def exactly(some: list[Any]) -> int:
         return 3 + sum(4 + len(encoding.encode_ordinary(message.content)) for message in some)
 
-    ours, langchain, litellm = (
-        1000 * min(timeit.repeat(trim, number=1, repeat=repeats))
-        for trim, repeats in (
-            (lambda: ctxcli.trim(messages, strategy="tokens", max_tokens=4000), 20),
-            (lambda: trim_messages(converted, max_tokens=4000, token_counter=exactly, include_system=True), 20),
-            (lambda: litellm_trim(messages, model="gpt-4o", max_tokens=4000), 3),
-        )
+    trims = (
+        lambda: ctxcli.trim(messages, strategy="tokens", max_tokens=4000),
+        lambda: trim_messages(converted, max_tokens=4000, token_counter=exactly, include_system=True),
+        lambda: litellm_trim(messages, model="gpt-4o", max_tokens=4000),
     )
+    rounds = [[timeit.timeit(trim, number=1) for trim in trims] for _ in range(20)]
+    ours, langchain, litellm = (1000 * min(times) for times in zip(*rounds, strict=True))
     yield Row("ctxcli.trim, 700 messages", ours, "LangChain", langchain, 1, "ms")
     yield Row("ctxcli.trim, 700 messages", ours, "LiteLLM", litellm, 1, "ms")
 
