@@ -1,14 +1,13 @@
 """The speed of counting and trimming, each beside what it is compared with."""
 
 import sys
-import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ctxcli
 from benchmarks import inputs
-from benchmarks.timing import best_of, program, with_memory
+from benchmarks.timing import best_of, best_of_calls, program, with_memory
 from ctxcli.pipeline.strategies import PRESETS
 
 
@@ -59,8 +58,7 @@ def in_process(folder: Path, logs: Path | None) -> Iterator[Row]:
         lambda: trim_messages(converted, max_tokens=4000, token_counter=exactly, include_system=True),
         lambda: litellm_trim(messages, model="gpt-4o", max_tokens=4000),
     )
-    rounds = [[timeit.timeit(trim, number=1) for trim in trims] for _ in range(20)]
-    ours, langchain, litellm = (1000 * min(times) for times in zip(*rounds, strict=True))
+    ours, langchain, litellm = (1000 * seconds for seconds in best_of_calls(20, *trims))
     yield Row("ctxcli.trim, 700 messages", ours, "LangChain", langchain, 1, "ms")
     yield Row("ctxcli.trim, 700 messages", ours, "LiteLLM", litellm, 1, "ms")
 

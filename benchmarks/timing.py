@@ -1,10 +1,12 @@
-"""Times whole processes, side by side."""
+"""Times calls and whole processes, side by side."""
 
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,16 +24,15 @@ def program(name: str, *arguments: object) -> list[str]:
     return [str(Path(sys.executable).with_name(name)), *map(str, arguments)]
 
 
-def best_of(repeats: int, *commands: Sequence[str]) -> list[float]:
-    """The shortest time of each command. They take turns, so that a busy moment falls on all alike."""
-
-    def seconds(command: Sequence[str]) -> float:
-        start = time.perf_counter()
-        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
-        return time.perf_counter() - start
-
-    rounds = [[seconds(command) for command in commands] for _ in range(repeats)]
+def best_of_calls(repeats: int, *calls: Callable[[], object]) -> list[float]:
+    """The shortest time of each call. They take turns, so that a busy moment falls on all alike."""
+    rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(repeats)]
     return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def best_of(repeats: int, *commands: Sequence[str]) -> list[float]:
+    run = partial(subprocess.run, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+    return best_of_calls(repeats, *(partial(run, command) for command in commands))
 
 
 def with_memory(command: Sequence[str]) -> Measured:
