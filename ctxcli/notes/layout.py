@@ -53,7 +53,7 @@ _CHINESE = {
 }
 _ENGLISH = {chinese: english for english, chinese in _CHINESE.items()}
 _SPOKEN = lazy.pattern(r"(user|assistant|summary): |(用户|助手|摘要)：")
-_TOOL = lazy.pattern(r"(?:tool|工具) ([^\s(]{1,80}(?:\([^()]{0,200}\)(?: failed)?)?)(?:: (.*))?")
+_TOOL = lazy.pattern(rf"(?:tool|工具) ([^\s(]{{1,80}}(?:\([^()]{{0,200}}\)(?:{FAILED})?)?)(?:: (.*))?")
 _DAY = lazy.pattern(r"(\d{4}-\d\d-\d\d):")
 _FACT = lazy.pattern(r"- ([^:：]{1,60})(?:: |：)(.+)")
 _REPLACED = lazy.pattern(r"(.{1,300}?)(?: \(current; was (.+)\)|（当前；原为(.+)）)")
