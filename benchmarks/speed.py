@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ctxcli
 from benchmarks import inputs
 from benchmarks.timing import best_of, best_of_calls, program, with_memory
-from ctxcli.trim.strategies import PRESETS
+from ctxcli.engine.strategies import PRESETS
 
 
 class Row(NamedTuple):

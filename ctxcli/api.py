@@ -13,7 +13,7 @@ from ctxcli.trimmer import Trimmer
 
 if TYPE_CHECKING:
     from ctxcli.core.transcript import Transcript
-    from ctxcli.trim.stage import Stage
+    from ctxcli.engine.stage import Stage
 
     Strategy = str | Stage | Sequence[str | Stage | Mapping[str, Any]]  # a list is a chain
 
@@ -31,8 +31,8 @@ def count(
     **options: Any,
 ) -> dict[str, Any]:
     """What `ctx count --json` prints. `options` are the flags that define a model, such as `window`."""
-    from ctxcli.count.billing import Billing
-    from ctxcli.count.conversation import full_count
+    from ctxcli.counting.billing import Billing
+    from ctxcli.counting.conversation import full_count
     from ctxcli.settings.config import load_config
     from ctxcli.settings.declaration import refuse_unknown
     from ctxcli.settings.groups import BillingSettings, ModelSettings, StrategySettings
@@ -81,8 +81,8 @@ def replay(
     **options: Any,
 ) -> dict[str, Any]:
     """What `ctx replay --json` prints, for one conversation or a list of them. `stable=None` compares both ways."""
-    from ctxcli.replay.plan import Plan, strategies_named
-    from ctxcli.replay.run import replay_transcripts
+    from ctxcli.replaying.plan import Plan, strategies_named
+    from ctxcli.replaying.run import replay_transcripts
     from ctxcli.settings.config import load_config
     from ctxcli.settings.declaration import refuse_unknown
     from ctxcli.settings.groups import (

@@ -9,11 +9,11 @@ from typing import Any
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.prefix_cache import PrefixCache
 from ctxcli.core.transcript import Json, Transcript
+from ctxcli.engine.request import RequestWriter, TrimResult
 from ctxcli.formats import read_value
 from ctxcli.formats.growing import GrowingReader, split
 from ctxcli.formats.objects import as_langchain, fingerprints, langchain_messages, plain_copy, serialised
 from ctxcli.settings.setup import TrimSetup
-from ctxcli.trim.request import RequestWriter, TrimResult
 
 # Fields of a body whose values may differ at every request, and which have no bearing on its size.
 _PER_REQUEST = frozenset({"metadata", "user", "stream", "stream_options", "temperature", "top_p", "seed", "id"})

@@ -1,9 +1,9 @@
 """What a stage of your own needs: the base class, the view that it is shown, and the edits that it returns."""
 
-from ctxcli.trim.edits import Drop, Edit, Hold, Merge, Report, Shorten
-from ctxcli.trim.items import Item, ItemGroup, ItemKind
-from ctxcli.trim.stage import Stage, option
-from ctxcli.trim.view import View
+from ctxcli.engine.edits import Drop, Edit, Hold, Merge, Report, Shorten
+from ctxcli.engine.items import Item, ItemGroup, ItemKind
+from ctxcli.engine.stage import Stage, option
+from ctxcli.engine.view import View
 
 __all__ = [
     "Drop",

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ctxcli.core.errors import CtxError, log_warning
 
 if TYPE_CHECKING:
+    from ctxcli.engine.request import TrimResult
     from ctxcli.memory import Store
-    from ctxcli.trim.request import TrimResult
 
 
 class Trimmer:

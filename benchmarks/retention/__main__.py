@@ -12,7 +12,7 @@ from typing import Any
 
 import ctxcli
 from benchmarks.retention.probes import Probe, read_set, retention
-from ctxcli.trim.notes import scoring
+from ctxcli.engine.notes import scoring
 
 _HELD_OUT = 4  # one conversation in this many is kept out of the fit
 

@@ -1,4 +1,4 @@
-"""Fits the weights of `ctxcli.trim.notes.scoring`.
+"""Fits the weights of `ctxcli.engine.notes.scoring`.
 
 A note takes the best excerpts that fit. Here each is taken with a probability that rises with its score, above a
 threshold at which the expected tokens fill the note. The expected share of needs kept is then smooth in the weights.
@@ -15,11 +15,11 @@ from scipy.special import expit
 
 import ctxcli
 from benchmarks.retention.probes import Probe
-from ctxcli.trim.edits import Edit
-from ctxcli.trim.notes import scoring
-from ctxcli.trim.stages.balance import Balance
-from ctxcli.trim.strategies import PRESETS
-from ctxcli.trim.view import View
+from ctxcli.engine.edits import Edit
+from ctxcli.engine.notes import scoring
+from ctxcli.engine.stages.balance import Balance
+from ctxcli.engine.strategies import PRESETS
+from ctxcli.engine.view import View
 
 Vector = NDArray[np.float64]
 

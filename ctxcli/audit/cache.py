@@ -10,7 +10,7 @@ from ctxcli.audit.requests import PricedRequest
 from ctxcli.audit.result import Audit, Example, FindingKind, Opening, Prompt
 from ctxcli.audit.tools import definition_sizes
 from ctxcli.core.usage import Usage
-from ctxcli.count.billing import Billing
+from ctxcli.counting.billing import Billing
 from ctxcli.pricing.families import CacheRule, bare_name, cache_rule
 
 _SMALLEST_MISS = 1024  # tokens; providers cache in blocks, so a little is always left over

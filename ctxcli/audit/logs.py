@@ -8,10 +8,10 @@ from ctxcli.audit.result import Audit
 from ctxcli.audit.tools import audit_tools
 from ctxcli.core.errors import Warn
 from ctxcli.core.transcript import Transcript, is_turn
-from ctxcli.count.billing import Billing
-from ctxcli.count.conversation import bill_of
-from ctxcli.count.job import Notices
-from ctxcli.count.span import Span
+from ctxcli.counting.billing import Billing
+from ctxcli.counting.conversation import bill_of
+from ctxcli.counting.job import Notices
+from ctxcli.counting.span import Span
 from ctxcli.input.batch import Source, each
 from ctxcli.pricing import Catalog
 from ctxcli.pricing.rates import Rates

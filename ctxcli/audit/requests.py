@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ctxcli.core.envelope import Envelope
 from ctxcli.core.transcript import Step
 from ctxcli.core.usage import Usage
-from ctxcli.count.result import Turn
+from ctxcli.counting.result import Turn
 from ctxcli.pricing import Model
 from ctxcli.pricing.rates import Rates
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from ctxcli.core.transcript import Json
-from ctxcli.count.result import Totals
+from ctxcli.counting.result import Totals
 
 FindingKind = Literal[
     "cache-expired",

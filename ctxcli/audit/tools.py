@@ -10,7 +10,7 @@ from ctxcli.audit.result import LARGE_RESULT, Audit, Cases, Example, ToolCost
 from ctxcli.core.envelope import Envelope, Tool
 from ctxcli.core.transcript import Call
 from ctxcli.core.usage import Usage
-from ctxcli.count.billing import Billing
+from ctxcli.counting.billing import Billing
 from ctxcli.tokens import meter_for
 from ctxcli.tokens.framing import compact, parsed, result_name
 

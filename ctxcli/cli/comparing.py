@@ -16,10 +16,10 @@ from ctxcli.core.config import Config
 from ctxcli.settings.groups import BillingSettings, ModelSettings
 
 if TYPE_CHECKING:
+    from ctxcli.engine.options import TrimOptions
     from ctxcli.input.batch import Progress
-    from ctxcli.replay.plan import Plan
-    from ctxcli.replay.result import Replay
-    from ctxcli.trim.options import TrimOptions
+    from ctxcli.replaying.plan import Plan
+    from ctxcli.replaying.result import Replay
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class CompareFlags:
     ] = None
 
     def plan(self, options: "TrimOptions", models: ModelSettings, config: Config) -> "Plan":
-        from ctxcli.replay.expectations import read_expectations
-        from ctxcli.replay.plan import Plan, strategies_named
+        from ctxcli.replaying.expectations import read_expectations
+        from ctxcli.replaying.plan import Plan, strategies_named
 
         if (name := config.flags.get("strategy")) and self.strategy == [name]:
             tell(f"trying only {name}, the strategy in {config.path}; --strategy all tries the rest")
@@ -62,7 +62,7 @@ class CompareFlags:
 
 def given(*groups: Any) -> dict[str, Any]:
     """The flags of these groups that are not at their defaults. A variable stands for a URL with a secret."""
-    from ctxcli.replay.result import PLACEHOLDERS
+    from ctxcli.replaying.result import PLACEHOLDERS
 
     values = {
         f.name: getattr(g, f.name) for g in groups for f in dataclasses.fields(g) if getattr(g, f.name) != f.default

@@ -15,9 +15,9 @@ from ctxcli.settings.groups import BillingSettings, InputSettings, ModelSettings
 
 if TYPE_CHECKING:
     from ctxcli.core.transcript import Json
-    from ctxcli.count.groups import Groups
-    from ctxcli.count.job import Counted
-    from ctxcli.count.result import Count
+    from ctxcli.counting.groups import Groups
+    from ctxcli.counting.job import Counted
+    from ctxcli.counting.result import Count
 
 Style = Literal["table", "json", "csv"]
 
@@ -71,8 +71,8 @@ def count(
         raise CtxError("--total and --by cannot be used together", hint="The table of --by ends with the total.")
     source = reading.source(paths, join=True)
     check_side_files(source.paths, html)
-    from ctxcli.count.groups import Groups, keys_named
-    from ctxcli.count.job import CountJob, count_logs
+    from ctxcli.counting.groups import Groups, keys_named
+    from ctxcli.counting.job import CountJob, count_logs
 
     names = tuple(dict.fromkeys(models or [])) or (None,)
     groups = Groups(keys_named([*by, "model"] if by and len(names) > 1 else by or []))
@@ -160,7 +160,7 @@ def _print_groups(groups: "Groups", style: Style) -> None:
 
 def _print_totals(results: Iterator[list["Counted"]], models: int, style: Style) -> None:
     from ctxcli.core.jsonio import dumps
-    from ctxcli.count.result import Totals
+    from ctxcli.counting.result import Totals
 
     sums = [Totals()] * models
     names: list[dict[str, bool]] = [{} for _ in range(models)]  # whether each model was assumed

@@ -14,7 +14,7 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings.groups import BillingSettings, InputSettings, ModelSettings
 
 if TYPE_CHECKING:
-    from ctxcli.count.fitting import Demand
+    from ctxcli.counting.fitting import Demand
     from ctxcli.input.batch import Source
     from ctxcli.pricing import Catalog, Model
 
@@ -90,7 +90,7 @@ def _fitting(
     chosen: "list[Model]", catalog: "Catalog", log: "Source", billing: BillingSettings, max_cost: float | None
 ) -> "list[tuple[Model, Demand]]":
     """Cheapest first."""
-    from ctxcli.count.fitting import Demand, demands
+    from ctxcli.counting.fitting import Demand, demands
     from ctxcli.input.batch import each
     from ctxcli.report.figures import money
 

@@ -26,8 +26,8 @@ from ctxcli.settings.groups import (
 
 if TYPE_CHECKING:
     from ctxcli.llm import Tally
-    from ctxcli.replay.baseline import Baseline
-    from ctxcli.replay.result import Replay
+    from ctxcli.replaying.baseline import Baseline
+    from ctxcli.replaying.result import Replay
 
 _USUAL_SAMPLE = 5
 
@@ -108,7 +108,7 @@ def replay(
     """
     source = inputs.source(paths, join=True)
     from ctxcli.input.rereadable import open_logs
-    from ctxcli.replay import baseline, run
+    from ctxcli.replaying import baseline, run
     from ctxcli.settings.setup import trim_options, unused_flags, with_store_and_summary_model
 
     check_side_files(source.paths, shown.html, gate.save)
@@ -151,7 +151,7 @@ def replay(
             if not result.answers:
                 warn("no request was trimmed, so there are no answers to compare. Lower --max-tokens.")
         if shown.html:
-            from ctxcli.replay.recording import record_some
+            from ctxcli.replaying.recording import record_some
             from ctxcli.report.html.replay import write_replay_page
 
             write_replay_page(shown.html, result, record_some(logs, result), warnings_given)
@@ -173,7 +173,7 @@ def replay(
 
 def _as_saved(compare: CompareFlags, saved: "Baseline", config: Config) -> CompareFlags:
     """What the user leaves out is as it was, or the two runs could not be compared."""
-    from ctxcli.trim.plugins import is_import_path
+    from ctxcli.engine.plugins import is_import_path
 
     if not compare.strategy and any(is_import_path(n) and n not in config.strategies for n in saved.strategies):
         hint = f"Pass --strategy for each of: {', '.join(saved.strategies)}"

@@ -15,8 +15,8 @@ def strategies(config: Config, as_json: AsJson = False) -> None:
       ctx strategies
       ctx strategies --json | jq -r '.strategies[].name'
     """
+    from ctxcli.engine.strategies import PRESETS, all_stages, find_strategy
     from ctxcli.report import strategies as report
-    from ctxcli.trim.strategies import PRESETS, all_stages, find_strategy
 
     listed = [find_strategy(name, config) for name in dict.fromkeys([*PRESETS, *config.strategies])]
     if as_json:

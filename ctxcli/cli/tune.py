@@ -47,7 +47,7 @@ def tune(
     """
     source = inputs.source(paths, join=True)
     from ctxcli.input.rereadable import open_logs
-    from ctxcli.replay import tune as search
+    from ctxcli.replaying import tune as search
     from ctxcli.report.tune import cautions, tuning_json, tuning_toml
     from ctxcli.settings.setup import trim_options
 

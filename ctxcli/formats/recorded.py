@@ -14,8 +14,8 @@ from msgspec import Meta, Raw, Struct, ValidationError
 from msgspec.json import Decoder, decode
 
 from ctxcli.core.usage import Usage
-from ctxcli.formats.applications import codex
-from ctxcli.formats.applications.history import BilledIds
+from ctxcli.formats.apps import codex
+from ctxcli.formats.apps.history import BilledIds
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.formats.usage import read_usage
 

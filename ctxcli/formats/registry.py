@@ -1,8 +1,9 @@
 """Every format, by the name that --format takes."""
 
 from ctxcli.core.errors import CtxError, unknown_name
-from ctxcli.formats import ai_sdk, anthropic, bedrock, chat, gemini, pydantic_ai, responses, sharegpt, traces
-from ctxcli.formats.applications import (
+from ctxcli.formats import traces
+from ctxcli.formats.apis import ai_sdk, anthropic, bedrock, chat, gemini, pydantic_ai, responses, sharegpt
+from ctxcli.formats.apps import (
     chatgpt,
     claude_ai,
     claude_code,

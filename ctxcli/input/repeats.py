@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import chain
 
 from ctxcli.core.errors import CtxError
-from ctxcli.formats.applications import claude_code, codex, gemini_cli
-from ctxcli.formats.applications.history import BilledIds
+from ctxcli.formats.apps import claude_code, codex, gemini_cli
+from ctxcli.formats.apps.history import BilledIds
 from ctxcli.input.json_values import parsed_or_none
 from ctxcli.input.splitting import RawLog
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from ctxcli.core.usage import Usage
+from ctxcli.engine.notes.layout import parse
+from ctxcli.engine.notes.sentences import GAP
+from ctxcli.engine.services import SummaryRequest, WrittenSummary
 from ctxcli.llm.client import Client
 from ctxcli.llm.reply import Reply, TooLarge, Unusable
 from ctxcli.llm.summary_prompt import TASK, summary_question
 from ctxcli.llm.tally import Tally
-from ctxcli.trim.notes.layout import parse
-from ctxcli.trim.notes.sentences import GAP
-from ctxcli.trim.services import SummaryRequest, WrittenSummary
 
 Messages = tuple[tuple[str, str], ...]
 

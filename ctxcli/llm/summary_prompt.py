@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from ctxcli.engine.services import SummaryRequest
 from ctxcli.llm.client import Question, chat
 from ctxcli.llm.reply import Reply
-from ctxcli.trim.services import SummaryRequest
 
 TASK = (
     "You keep the running record of a conversation, for an assistant who will carry it on without seeing it. "

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ctxcli.engine.notes.memory import Chooser
+from ctxcli.engine.services import StoredQuote
 from ctxcli.memory.record import Conversation, Fact, Record
-from ctxcli.trim.notes.memory import Chooser
-from ctxcli.trim.services import StoredQuote
 
 SUMMARY_TOKENS = 400
 CONVERSATION_FACT_TOKENS = 2000

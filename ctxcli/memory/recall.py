@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ctxcli.core import lazy
+from ctxcli.engine.notes.memory import around_values
+from ctxcli.engine.services import Memory, StoredQuote
 from ctxcli.memory.record import Conversation, Record, Version1Entry
 from ctxcli.memory.redaction import redact
-from ctxcli.trim.notes.memory import around_values
-from ctxcli.trim.services import Memory, StoredQuote
 
 _CURRENT = lazy.pattern(r" \((?:current|latest)\)|（(?:现为此|最新)）")
 

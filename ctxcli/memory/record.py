@@ -11,7 +11,7 @@ from typing import Any, Literal
 import orjson
 
 from ctxcli.core.jsonio import loads
-from ctxcli.trim.services import StoredQuote
+from ctxcli.engine.services import StoredQuote
 
 VERSION = 2
 

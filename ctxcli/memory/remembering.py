@@ -8,19 +8,19 @@ from typing import NamedTuple
 from ctxcli.core.errors import CtxError, Status, Warn
 from ctxcli.core.markers import CUT, Note
 from ctxcli.core.transcript import Transcript
+from ctxcli.engine.items import Item, ItemKind
+from ctxcli.engine.memo import Memo
+from ctxcli.engine.notes.layout import read_note
+from ctxcli.engine.notes.memory import Chooser, whole_quote
+from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.services import StoredQuote
+from ctxcli.engine.stages.order import in_time_order
 from ctxcli.memory import Store
 from ctxcli.memory.keeping import Keeper
 from ctxcli.memory.recall import recall
 from ctxcli.memory.record import Conversation, Record
 from ctxcli.memory.redaction import redact
 from ctxcli.memory.trail import TRAIL_MESSAGES, already_stored, digest
-from ctxcli.trim.items import Item, ItemKind
-from ctxcli.trim.memo import Memo
-from ctxcli.trim.notes.layout import read_note
-from ctxcli.trim.notes.memory import Chooser, whole_quote
-from ctxcli.trim.options import TrimOptions
-from ctxcli.trim.services import StoredQuote
-from ctxcli.trim.stages.order import in_time_order
 
 _SLOW_SECONDS = 1
 _PAUSE_SECONDS = 30

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS
 from ctxcli.core.errors import CtxError, Status
+from ctxcli.engine.services import Memory
 from ctxcli.memory.backend import Backend
 from ctxcli.memory.recall import recall
 from ctxcli.memory.record import Record, decode, encode
-from ctxcli.trim.services import Memory
 
 _MOST_DAYS = 36_500
 # HOST:PORT, a URL short of a slash, or one of SQLite's special names.

@@ -7,10 +7,10 @@ from operator import itemgetter
 from typing import Any
 
 from ctxcli.core.errors import CtxError
+from ctxcli.engine.notes.layout import Line, render
+from ctxcli.engine.notes.memory import quoted_text, values_in
 from ctxcli.memory.record import Fact, Record
 from ctxcli.memory.store import Store
-from ctxcli.trim.notes.layout import Line, render
-from ctxcli.trim.notes.memory import quoted_text, values_in
 
 
 def show(store: Store, user: str) -> dict[str, Any]:

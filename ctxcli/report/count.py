@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ctxcli.count.result import Count, Turn
+from ctxcli.counting.result import Count, Turn
 from ctxcli.report.count_verdict import verdict
 from ctxcli.report.curves import line_chart
 from ctxcli.report.figures import counted, decimals, money, number, percent, price, seconds, signed

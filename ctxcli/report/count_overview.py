@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ctxcli.count.result import Count, Totals
+from ctxcli.counting.result import Count, Totals
 from ctxcli.pricing.rates import Cost
 from ctxcli.report.count import print_count
 from ctxcli.report.count_verdict import labelled, split_line, tokens_line

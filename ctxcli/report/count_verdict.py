@@ -7,7 +7,7 @@ from statistics import median
 from rich.table import Table
 from rich.text import Text
 
-from ctxcli.count.result import Count, Totals
+from ctxcli.counting.result import Count, Totals
 from ctxcli.pricing.rates import Cost
 from ctxcli.report.figures import counted, decimals, money, number, percent, seconds
 from ctxcli.report.safe import excerpt, printable

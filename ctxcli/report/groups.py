@@ -4,7 +4,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ctxcli.count.groups import TIME_KEYS, Groups, Spend
+from ctxcli.counting.groups import TIME_KEYS, Groups, Spend
 from ctxcli.report.count_verdict import COST_PARTS
 from ctxcli.report.figures import counted, decimals, money, number, percent, short
 from ctxcli.report.safe import printable, tail

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.table import Table
 
-from ctxcli.replay.recommendation import expense
-from ctxcli.replay.result import CAVEAT, Replay
+from ctxcli.replaying.recommendation import expense
+from ctxcli.replaying.result import CAVEAT, Replay
 from ctxcli.report import replay_details as details
 from ctxcli.report.figures import decimals, money
 from ctxcli.report.replay_words import answer, cautions, heading, mode, share, short_label, versus

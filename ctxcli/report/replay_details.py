@@ -8,10 +8,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ctxcli.replay.baseline import Difference
-from ctxcli.replay.result import Replay
-from ctxcli.replay.rows import LostFact, Row
-from ctxcli.replay.turn_detail import MessageDetail, TurnDetail
+from ctxcli.replaying.baseline import Difference
+from ctxcli.replaying.result import Replay
+from ctxcli.replaying.rows import LostFact, Row
+from ctxcli.replaying.turn_detail import MessageDetail, TurnDetail
 from ctxcli.report.curves import line_chart
 from ctxcli.report.figures import counted, money
 from ctxcli.report.replay_words import change, label, mode, share, short_label
@@ -19,7 +19,7 @@ from ctxcli.report.safe import excerpt, printable
 from ctxcli.report.terminal import table
 
 if TYPE_CHECKING:
-    from ctxcli.replay.answers import Comparison
+    from ctxcli.replaying.answers import Comparison
 
 _STYLES = {"kept": "green", "shortened": "yellow", "merged": "yellow", "added": "cyan", "dropped": "red"}
 _CHART_WIDTH, _CHART_HEIGHT, _GAP = 24, 4, 2

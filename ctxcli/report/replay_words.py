@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from ctxcli.replay.recommendation import GOOD_RETENTION
-from ctxcli.replay.result import Replay
-from ctxcli.replay.rows import Row
-from ctxcli.replay.sampling import SAMPLED_ABOVE
+from ctxcli.replaying.recommendation import GOOD_RETENTION
+from ctxcli.replaying.result import Replay
+from ctxcli.replaying.rows import Row
+from ctxcli.replaying.sampling import SAMPLED_ABOVE
 from ctxcli.report.figures import counted, money
 from ctxcli.report.safe import excerpt, tail
 

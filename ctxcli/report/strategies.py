@@ -6,10 +6,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ctxcli.engine.stage import Stage
+from ctxcli.engine.strategies import Strategy, stage_entry
 from ctxcli.report.safe import printable
 from ctxcli.report.terminal import console, table
-from ctxcli.trim.stage import Stage
-from ctxcli.trim.strategies import Strategy, stage_entry
 
 
 def as_json(strategies: Sequence[Strategy], known: Mapping[str, type[Stage]]) -> dict[str, Any]:

@@ -7,14 +7,14 @@ import tomli_w
 
 from ctxcli.core.config import Config
 from ctxcli.core.transcript import Json
-from ctxcli.replay.baseline import VERSION
-from ctxcli.replay.result import CAVEAT, Replay
-from ctxcli.replay.tune import ENOUGH_HELD_OUT, Goal, Tuning
+from ctxcli.engine.strategies import stage_entry
+from ctxcli.replaying.baseline import VERSION
+from ctxcli.replaying.result import CAVEAT, Replay
+from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
 from ctxcli.report.figures import counted, money, price
 from ctxcli.report.replay_words import against, label, model_names, share, too_small
 from ctxcli.report.safe import excerpt
 from ctxcli.settings.config import is_setting
-from ctxcli.trim.strategies import stage_entry
 
 _NAME = "tuned"
 

@@ -14,7 +14,7 @@ from ctxcli.core.errors import CtxError, NoInput, Warn, unknown_name
 from ctxcli.settings.declaration import Group, group, setting
 
 if TYPE_CHECKING:
-    from ctxcli.count.span import Span
+    from ctxcli.counting.span import Span
     from ctxcli.input.source import Source
     from ctxcli.llm import Client
     from ctxcli.memory import Store
@@ -132,7 +132,7 @@ class TimeSettings(Group):
     timezone: str | None = setting(None, "Such as UTC or Asia/Shanghai. Default: local.", "ZONE")
 
     def span(self) -> "Span":
-        from ctxcli.count.span import Span
+        from ctxcli.counting.span import Span
 
         return Span.parse(self.since, self.until, self.timezone)
 

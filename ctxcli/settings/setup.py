@@ -12,6 +12,14 @@ from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Warn, log_warning, unknown_name
 from ctxcli.core.files import read_text
 from ctxcli.core.transcript import Transcript
+from ctxcli.engine.agent.tools import tool_table
+from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.request import OutputOptions, RequestWriter, TrimResult
+from ctxcli.engine.stages.facts import Facts
+from ctxcli.engine.stages.importance import Importance
+from ctxcli.engine.stages.relevance import Relevance
+from ctxcli.engine.strategies import find_strategy
+from ctxcli.engine.view import Settings
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.pricing import Catalog
 from ctxcli.settings.config import load_config
@@ -25,20 +33,12 @@ from ctxcli.settings.groups import (
     StrategySettings,
 )
 from ctxcli.settings.passages import read_passages
-from ctxcli.trim.agent.tools import tool_table
-from ctxcli.trim.options import TrimOptions
-from ctxcli.trim.request import OutputOptions, RequestWriter, TrimResult
-from ctxcli.trim.stages.facts import Facts
-from ctxcli.trim.stages.importance import Importance
-from ctxcli.trim.stages.relevance import Relevance
-from ctxcli.trim.strategies import find_strategy
-from ctxcli.trim.view import Settings
 
 if TYPE_CHECKING:
     from ctxcli.llm import ModelLabeller, ModelSummarizer
     from ctxcli.memory import Store
     from ctxcli.memory.remembering import Remembering
-    from ctxcli.replay.plan import Plan
+    from ctxcli.replaying.plan import Plan
 
 PER_CALL = ("user", "pin", "docs", "query", "instruction", "max_tokens")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxcli.count import job, recorded
+from ctxcli.counting import job, recorded
 from ctxcli.input.executors.forked import forked_map
 from ctxcli.input.source import Source
 from tests.builders import assistant, jsonl, user

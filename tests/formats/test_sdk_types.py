@@ -19,7 +19,8 @@ from openai.types.responses.response_create_params import ResponseCreateParamsBa
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 import ctxcli
-from ctxcli.formats import anthropic, bedrock, chat, gemini, read_value, responses
+from ctxcli.formats import read_value
+from ctxcli.formats.apis import anthropic, bedrock, chat, gemini, responses
 from tests.formats.sdk_types import example, fields_of, fits, options, shapes_by_type
 from tests.formats.valid_requests import entries_of, random_request, request_of
 

@@ -6,9 +6,9 @@ import os
 import pytest
 
 from ctxcli.core.config import Config
+from ctxcli.engine.services import SummaryRequest
 from ctxcli.llm import Answerer, ModelSummarizer, ReplyCache, connect
 from ctxcli.llm.reply import TooLarge
-from ctxcli.trim.services import SummaryRequest
 from tests.builders import SAMPLES, user
 
 URL = os.environ.get("REAL_LLM_URL")

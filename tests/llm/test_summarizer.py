@@ -9,10 +9,10 @@ import pytest
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.usage import Usage
+from ctxcli.engine.services import SummaryRequest
 from ctxcli.llm import ModelSummarizer, ReplyCache, Tally, connect, endpoint
 from ctxcli.settings.groups import LlmSettings, ShapingSettings
 from ctxcli.settings.setup import trim_options
-from ctxcli.trim.services import SummaryRequest
 from tests.llm.server import DROP, HANG, TRICKLE, Response, completion, refusal
 
 MESSAGES = (

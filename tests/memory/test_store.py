@@ -14,10 +14,10 @@ from hashlib import sha256
 import pytest
 
 from ctxcli.core.errors import CtxError, Status
+from ctxcli.engine.services import Memory, StoredQuote
 from ctxcli.input.executors import ordered_map
 from ctxcli.memory import open_store, record
 from ctxcli.memory.record import Conversation, Fact
-from ctxcli.trim.services import Memory, StoredQuote
 from tests.memory.conftest import PASSWORD
 
 DAY = 86_400

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxcli.replay import recording, sampling
+from ctxcli.replaying import recording, sampling
 from ctxcli.report.html import page as page_module
 from tests.builders import assistant, calling, jsonl, result, user
 from tests.pages.conftest import rows, settled, traces

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import ctxcli
+from ctxcli.engine import plugins
 from ctxcli.input import batch
 from ctxcli.stages import Drop, Merge, Shorten, Stage
-from ctxcli.trim import plugins
 from tests.builders import assistant, user
 from tests.replay.logs import support_chat
 

@@ -13,8 +13,8 @@ from rich.cells import cell_len
 
 import ctxcli
 from benchmarks.replay import made_up_chat, times_tokenized
+from ctxcli.engine.strategies import PRESETS
 from ctxcli.report import terminal
-from ctxcli.trim.strategies import PRESETS
 from tests.builders import SAMPLES, assistant, jsonl, system, user
 from tests.replay.logs import row_of, small_talk, support_chat, support_chats
 

@@ -6,11 +6,11 @@ import pytest
 
 import ctxcli
 from benchmarks.replay import made_up_chat
+from ctxcli.engine.strategies import PRESETS
 from ctxcli.formats import read_value
 from ctxcli.input.rereadable import Logs
-from ctxcli.replay.plan import Plan
-from ctxcli.replay.run import completed, replay_logs
-from ctxcli.trim.strategies import PRESETS
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.run import completed, replay_logs
 from tests.replay.logs import support_chat
 
 FLAGS = ("-s", "tokens", "--max-tokens", 1300)

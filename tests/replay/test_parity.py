@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import ctxcli
 from ctxcli import formats
 from ctxcli.core.config import Config
-from ctxcli.replay.conversation import Conversation
-from ctxcli.replay.plan import Plan
+from ctxcli.engine.strategies import PRESETS
+from ctxcli.replaying.conversation import Conversation
+from ctxcli.replaying.plan import Plan
 from ctxcli.settings.groups import ShapingSettings, StrategySettings
 from ctxcli.settings.setup import trim_options
-from ctxcli.trim.strategies import PRESETS
 from tests.builders import SAMPLES, jsonl
 from tests.replay.logs import row_of, support_chat
 from tests.trim.conversations import as_anthropic, as_chat, conversations

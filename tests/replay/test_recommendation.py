@@ -2,8 +2,8 @@ import tomllib
 
 import pytest
 
-from ctxcli.replay.recommendation import recommend
-from ctxcli.replay.rows import Row
+from ctxcli.replaying.recommendation import recommend
+from ctxcli.replaying.rows import Row
 from tests.builders import jsonl
 from tests.replay.logs import support_chat
 

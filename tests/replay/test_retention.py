@@ -3,8 +3,8 @@ import pytest
 import ctxcli
 from ctxcli.core.transcript import Call, Message, Step
 from ctxcli.formats import read_value
-from ctxcli.replay.retention import NeededFacts, Texts, UserWords, step_kinds
-from ctxcli.replay.values import holds, plain, used_by
+from ctxcli.replaying.retention import NeededFacts, Texts, UserWords, step_kinds
+from ctxcli.replaying.values import holds, plain, used_by
 from tests.builders import assistant, calling, result, system, user
 
 FILLER = [assistant("noted."), user("go on")]

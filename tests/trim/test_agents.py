@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import ctxcli
 from ctxcli.core.transcript import Call
-from ctxcli.trim.agent.tools import is_users_words, tool_use
-from ctxcli.trim.shorten import shorten, shorten_arguments
-from ctxcli.trim.strategies import PRESETS
+from ctxcli.engine.agent.tools import is_users_words, tool_use
+from ctxcli.engine.shorten import shorten, shorten_arguments
+from ctxcli.engine.strategies import PRESETS
 from tests.builders import assistant, calling, result, system, user
 from tests.trim.conversations import FORMATS, conversations
 from tests.trim.test_promises import check_promises

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import ctxcli
-from ctxcli.trim.notes.machine_output import reports_failure
+from ctxcli.engine.notes.machine_output import reports_failure
 from tests.builders import assistant, calling, result, system, user
 from tests.trim.chats import small_talk, summaries
 

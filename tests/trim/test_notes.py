@@ -4,10 +4,10 @@ from itertools import pairwise
 import pytest
 
 import ctxcli
-from ctxcli.trim.notes.layout import Line, parse, read_note, render
-from ctxcli.trim.notes.sentences import sentences
-from ctxcli.trim.notes.terms import terms
-from ctxcli.trim.notes.values import find_values
+from ctxcli.engine.notes.layout import Line, parse, read_note, render
+from ctxcli.engine.notes.sentences import sentences
+from ctxcli.engine.notes.terms import terms
+from ctxcli.engine.notes.values import find_values
 from tests.builders import SAMPLES, assistant, system, user
 from tests.trim.chats import chat, small_talk, summaries, text_of
 

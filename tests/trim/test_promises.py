@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctxcli
-from ctxcli.trim.strategies import STAGES
+from ctxcli.engine.strategies import STAGES
 from tests.builders import SAMPLES
 from tests.conftest import run_ctx
 from tests.trim import checker

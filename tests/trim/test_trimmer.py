@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctxcli
+from ctxcli.engine.notes.catalogue import Catalogue
 from ctxcli.formats.entries import Entries
 from ctxcli.tokens.tokenizer import BuiltIn
-from ctxcli.trim.notes.catalogue import Catalogue
 from tests.builders import assistant, calling, result, system, user
 from tests.trim.chats import agent_run, chat
 from tests.trim.conversations import FORMATS, Said, conversations

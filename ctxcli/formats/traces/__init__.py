@@ -4,7 +4,7 @@ from typing import Any
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Json
-from ctxcli.formats import chat
+from ctxcli.formats.apis import chat
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import Malformed
 from ctxcli.formats.format import Application

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.applications.any_messages import (
+from ctxcli.formats.apps.any_messages import (
     chat_messages,
     chat_tools,
     decoded,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.applications.any_messages import decoded, first, listed
+from ctxcli.formats.apps.any_messages import decoded, first, listed
 from ctxcli.formats.fields import identifier
 from ctxcli.formats.traces import otel
 from ctxcli.formats.traces.calls import Span, chat_usage, count, model_call

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.applications.any_messages import decoded, first, listed
+from ctxcli.formats.apps.any_messages import decoded, first, listed
 from ctxcli.formats.fields import child, children, identifier
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.formats.traces.calls import Span, chat_usage, count, model_call

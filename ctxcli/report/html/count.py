@@ -6,8 +6,8 @@ from heapq import nlargest
 from pathlib import Path
 
 from ctxcli.core.transcript import Json
-from ctxcli.count.groups import TIME_KEYS, Groups
-from ctxcli.count.result import Count, Large, Shares, Totals
+from ctxcli.counting.groups import TIME_KEYS, Groups
+from ctxcli.counting.result import Count, Large, Shares, Totals
 from ctxcli.report.count_overview import cost_line
 from ctxcli.report.count_verdict import COST_PARTS, SHARE_NAMES, tokens_line
 from ctxcli.report.figures import decimals

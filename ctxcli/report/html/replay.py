@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ctxcli.core.transcript import Json
-from ctxcli.replay.recommendation import expense
-from ctxcli.replay.recording import Recording
-from ctxcli.replay.result import CAVEAT, Replay
-from ctxcli.replay.rows import Row
+from ctxcli.replaying.recommendation import expense
+from ctxcli.replaying.recording import Recording
+from ctxcli.replaying.result import CAVEAT, Replay
+from ctxcli.replaying.rows import Row
 from ctxcli.report import replay_details, replay_words
 from ctxcli.report.figures import decimals
 from ctxcli.report.html.page import packed, write_page

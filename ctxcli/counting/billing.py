@@ -1,0 +1,161 @@
+"""Bills each request of a conversation: as recorded where the log says, else as counted."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from ctxcli.core.transcript import Step, Transcript, is_turn
+from ctxcli.core.usage import Usage
+from ctxcli.counting.charges import charges_of
+from ctxcli.counting.result import Shares, Turn
+from ctxcli.pricing import Catalog, cache_for
+from ctxcli.tokens import Calibration, Meter, calibrate, is_exact, meter_for, requests_in
+
+_COLUMN = {"system": 0, "developer": 0, "user": 1, "assistant": 2, "tool": 3}
+_NO_SHARES = Shares()
+
+
+class Billing:
+    """One conversation on one model. Nothing is tokenized until a figure needs it."""
+
+    def __init__(
+        self, transcript: Transcript, catalog: Catalog, name: str | None, cache: str = "auto", recount: bool = False
+    ) -> None:
+        self.transcript, self.model = transcript, catalog.model_for(transcript, name)
+        self.cache = cache_for(cache, self.model, transcript, lambda steps: self.meter.request(steps))
+        self.warnings = dict.fromkeys(filter(None, [self.model.warning]))
+        self.warnings.update(dict.fromkeys(() if recount else transcript.usage_warnings))
+        self._cache_off = cache == "off"
+        self._catalog, self._named, self._recount = catalog, bool(name), recount
+
+    @cached_property
+    def meter(self) -> Meter:
+        return meter_for(self.model, self.transcript.envelope)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        if self._recount:
+            return Calibration()
+        own = self._catalog.model_for(self.transcript) if self._named else self.model
+        if own.assumed or own.family[:2] == self.model.family[:2]:
+            return calibrate(self.transcript, self.meter)
+        # Another model's usage says nothing of this one's tokenizer, but it still shows what the log leaves out.
+        return Calibration(1.0, calibrate(self.transcript, meter_for(own, self.transcript.envelope)).hidden_tokens)
+
+    @cached_property
+    def exact(self) -> bool:
+        return is_exact(self.transcript, self.meter)
+
+    @cached_property
+    def all_recorded(self) -> bool:
+        steps = (step for steps in self.transcript.contexts for step in steps)
+        return not self._recount and all(step.head.log.usage for step in steps if is_turn(step))
+
+    def bare_turns(self) -> list[Turn]:
+        """The turns without their shares, which takes no tokenizer where all are recorded."""
+        if not self.all_recorded:
+            return list(self.turns(with_shares=False))
+        replies = (
+            (step, usage, _time_of(steps, position))
+            for steps in self.transcript.contexts
+            for position, step in enumerate(steps)
+            if is_turn(step) and (usage := step.head.log.usage)
+        )
+        return [self._turn(number, *reply) for number, reply in enumerate(replies, 1)]
+
+    def turns(self, with_shares: bool = True) -> Iterator[Turn]:
+        number, before = 0, self.transcript.steps[:0]
+        tools, model = None, None
+        for steps, envelope in zip(self.transcript.contexts, self.transcript.envelopes, strict=True):
+            # Tools come first in the prompt, so nothing is shared once they change.
+            shared, restarted = self._shared_start(before, steps) if envelope.tools == tools else 0, number > 0
+            by_role, summed = [0, 0, 0, 0], 0
+            for reply, position, tokens in requests_in(steps, self.meter):
+                log, at = reply.messages[0].log, _time_of(steps, position)
+                reusable = 0 if log.model and model and log.model != model and not self._named else shared
+                model = log.model or model
+                if log.usage and not self._recount:
+                    usage = log.usage
+                    if self.cache:
+                        self.cache.send_sharing(reusable, usage.input_tokens, at)
+                elif log.sent_tokens and not self._recount:  # a request that shrank was cut, and lost the cache
+                    grew = self._billed(log.sent_tokens) >= shared
+                    usage = self._counted(reply, log.sent_tokens, reusable if grew else 0, at)
+                else:
+                    usage = self._counted(reply, tokens, reusable, at)
+                sent, shares = usage.input_tokens, _NO_SHARES
+                if with_shares:
+                    self._add_roles(by_role, steps[summed:position])
+                    shares, summed = self._shares(by_role, tokens, sent), position
+                number += 1
+                yield self._turn(number, reply, usage, at, min(shared, sent), restarted, shares)
+                shared, restarted = sent, False
+            if number:
+                before, tools = steps, envelope.tools
+
+    def shares_now(self) -> Shares:
+        by_role, steps = [0, 0, 0, 0], self.transcript.steps
+        self._add_roles(by_role, steps)
+        tokens = self.meter.request(steps)
+        return self._shares(by_role, tokens, self._billed(tokens))
+
+    def _billed(self, tokens: int) -> int:
+        return round(tokens * self.calibration.scale) + self.calibration.hidden_tokens
+
+    def _counted(self, reply: Step, tokens: int, shared: int, at: float | None) -> Usage:
+        sent, output = self._billed(tokens), round(self.meter.reply(reply) * self.calibration.scale)
+        recorded = reply.messages[0].log.usage
+        terms = recorded.terms if recorded else self.transcript.envelope.price_terms
+        if self.cache is None:
+            return Usage(sent, output=output, terms=terms)
+        split = self.cache.send_sharing(shared, sent, at)
+        return Usage(
+            split.plain_input, split.cache_read, split.cache_write, split.cache_write_long, output, terms=terms
+        )
+
+    def _turn(
+        self,
+        number: int,
+        reply: Step,
+        usage: Usage,
+        at: float | None,
+        resent: int = 0,
+        restarted: bool = False,
+        shares: Shares = _NO_SHARES,
+    ) -> Turn:
+        log, model = reply.messages[0].log, self.model
+        if log.model and not self._named:  # a conversation can change model part of the way through
+            model = self._catalog.model(log.model)
+        charges = charges_of(usage, model, at, self._catalog, self.warnings, trust_log=not self._named)
+        recorded = usage is log.usage
+        if recorded and self._cache_off and usage.plain_input < usage.input_tokens:
+            self.warnings["--cache off does not change recorded usage; add --recount to price it with no cache"] = None
+        return Turn(number, usage, charges, recorded, at, log.latency, resent, restarted, shares)
+
+    def _shared_start(self, before: Sequence[Step], steps: Sequence[Step]) -> int:
+        """The tokens that a context takes over from the one that it replaced."""
+        same = 0
+        for old, new in zip(before, steps, strict=False):
+            if [(m.role, m.texts, m.calls) for m in old.messages] != [(m.role, m.texts, m.calls) for m in new.messages]:
+                break
+            same += 1
+        return self._billed(self.meter.request(steps[:same])) if before else 0
+
+    def _add_roles(self, by_role: list[int], steps: Sequence[Step]) -> None:
+        for step, sizes in zip(steps, self.meter.steps(steps), strict=True):
+            by_role[_COLUMN[step.messages[0].role]] += sizes[0]
+            if len(sizes) > 1:
+                by_role[3] += sum(sizes) - sizes[0]
+
+    def _shares(self, by_role: list[int], tokens: int, sent: int) -> Shares:
+        """Splits what was billed in the proportions of what was counted."""
+        logged = min(sent, round(tokens * self.calibration.scale))
+        if logged == tokens:
+            system, user, assistant, tool = by_role
+        else:
+            system, user, assistant, tool = (size * logged // tokens for size in by_role)
+        return Shares(system, user, assistant, tool, logged - system - user - assistant - tool, sent - logged)
+
+
+def _time_of(steps: Sequence[Step], position: int) -> float | None:
+    """When the request that this step answers was made."""
+    return steps[position].head.log.timestamp or (steps[position - 1].messages[-1].log.timestamp if position else None)

@@ -1,0 +1,125 @@
+"""Counts one conversation."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import fields
+from heapq import nlargest
+from operator import itemgetter
+
+from ctxcli.core.transcript import Message, Step, Transcript, call_label, is_turn, second_results
+from ctxcli.counting.billing import Billing
+from ctxcli.counting.result import Bill, Count, Large, Totals, Turn
+from ctxcli.counting.span import Span
+from ctxcli.tokens.framing import result_name
+
+_LARGEST = 5
+_FAULTS_NAMED = 3
+_START_CHARS = 1000
+_ALWAYS = Span()
+
+
+def full_count(billing: Billing, span: Span = _ALWAYS, with_largest: bool = True) -> Count:
+    """The bill, and what the context holds."""
+    transcript = billing.transcript
+    bill = bill_of(billing, list(billing.turns()), span, from_messages=True)
+    return Count(
+        **{field.name: getattr(bill, field.name) for field in fields(bill)},
+        shares=billing.shares_now(),
+        messages=sum(len(step.messages) for step in transcript.steps),
+        scale=billing.calibration.scale,
+        caching=billing.cache is not None,
+        unanswered=not bill.turns and transcript.steps[-1].messages[-1].role != "assistant",
+        largest=_largest(billing) if with_largest else (),
+    )
+
+
+def bill_of(billing: Billing, turns: list[Turn], span: Span = _ALWAYS, from_messages: bool = False) -> Bill:
+    """The bill of these turns alone. Recorded usage needs no tokenizer, and no look at the messages."""
+    from_messages = from_messages or not billing.all_recorded
+    exact, doubts = (billing.exact, _doubts(billing.transcript)) if from_messages else (True, [])
+    transcript, within = billing.transcript, tuple(turn for turn in turns if span.holds(turn.at))
+    return Bill(
+        id=transcript.id,
+        model=billing.model,
+        exact=exact,
+        turns=within,
+        totals=Totals.of(within, bool(billing.model.periods), exact),
+        user=transcript.user,
+        project=transcript.project,
+        undated=sum(turn.at is None for turn in turns) if span.bounded else 0,
+        warnings=(*billing.warnings, *doubts) if within or not span.bounded else (),
+    )
+
+
+def message_numbers(transcript: Transcript) -> dict[Message, int]:
+    """The position of each logged message, from 1. One that a later context sends again keeps its number."""
+    if not transcript.earlier:
+        return {message: number for number, message in enumerate(transcript.messages, 1)}
+    numbers: dict[Message, int] = {}
+    known: dict[Hashable, int] = {}
+    last = 0
+    for steps in transcript.contexts:
+        messages, copies = [m for step in steps for m in step.messages], Counter[Hashable]()
+        if all(message.log.billed for message in messages):  # it repeats no history
+            known.clear()
+        for m in messages:
+            content = (m.role, m.call_id or m.texts, m.calls)  # a result that was cleared is the same result
+            copies[content] += 1
+            numbers[m] = known.setdefault((content, copies[content]), last + 1)
+            last = max(last, numbers[m])
+    return numbers
+
+
+def _largest(billing: Billing) -> tuple[Large, ...]:
+    """Of the whole conversation, with what a compaction has since removed."""
+    numbers, turns = message_numbers(billing.transcript), 0
+    first: dict[int, tuple[int, Message, Step, int]] = {}  # by number: its size, and its turn
+    for steps in billing.transcript.contexts:
+        for step, sizes in zip(steps, billing.meter.steps(steps), strict=True):
+            turns += is_turn(step)
+            for message, size in zip(step.messages, sizes, strict=True):
+                first.setdefault(numbers[message], (size, message, step, turns + (not is_turn(step))))
+    found = []
+    for size, message, step, turn in nlargest(_LARGEST, first.values(), key=itemgetter(0)):
+        label = f"{result_name(message, step) or 'tool'} result" if message.role == "tool" else message.role
+        calls = (f"{call.name}({call.arguments[:_START_CHARS]})" for call in message.calls)
+        start = " ".join([message.text[:_START_CHARS], *calls, *(f"[{media.kind}]" for media in message.media)])
+        call = step.call_of(message) if message.role == "tool" else None
+        tokens, arguments = round(size * billing.calibration.scale), call.arguments[:_START_CHARS] if call else ""
+        found.append(
+            Large(tokens, label, numbers[message], message.line, start, turn if turn <= turns else None, arguments)
+        )
+    return tuple(found)
+
+
+def _doubts(transcript: Transcript) -> list[str]:
+    faults = list(_broken_pairs(transcript))
+    if len(faults) > _FAULTS_NAMED + 1:
+        more = f"{transcript.place()}: {len(faults) - _FAULTS_NAMED} more broken tool pairs; ctx check lists them"
+        faults[_FAULTS_NAMED:] = [more]
+    messages = (message for step in transcript.steps for message in step.messages if message.media)
+    if unsized := next(
+        (m for m in messages if not m.log.usage and any(x.kind != "image" and not x.pages for x in m.media)), None
+    ):
+        faults.append(
+            f"{transcript.place(unsized)}: sound and files count at a nominal size, except a PDF that the log holds"
+        )
+    return faults
+
+
+def _broken_pairs(transcript: Transcript) -> Iterator[str]:
+    last = transcript.steps[-1] if transcript.steps else None
+    repeats = None
+    for step in transcript.steps:
+        head = step.messages[0]
+        if step.is_orphan and not transcript.envelope.continues:
+            repeats = second_results(transcript.steps) if repeats is None else repeats
+            fault = "answers a call that already has a result" if step in repeats else "has no call before it"
+            yield f"{transcript.place(head)}: the tool result {call_label(head.call_id, head.name)} {fault}"
+        if not head.calls:
+            continue
+        if step.late:
+            yield f"{transcript.place(head)}: a result of {head.calls[0].name} is logged after a later message"
+        if len(step.messages) <= len(head.calls) and step is not last:
+            for call in step.unanswered:
+                yield f"{transcript.place(head)}: the call to {call_label(call.id, call.name)} has no result"

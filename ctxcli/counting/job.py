@@ -1,0 +1,122 @@
+"""Counts every conversation of the input. The job for one of them can be sent to another process."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from ctxcli.core.errors import Warn
+from ctxcli.core.transcript import Transcript
+from ctxcli.counting.billing import Billing
+from ctxcli.counting.conversation import bill_of, full_count
+from ctxcli.counting.groups import Group, Spend, grouped
+from ctxcli.counting.recorded import bill_recorded, map_recorded
+from ctxcli.counting.result import Bill, Count, Totals
+from ctxcli.counting.span import Span
+from ctxcli.input.batch import Source, each
+from ctxcli.pricing import Catalog
+
+if TYPE_CHECKING:
+    from ctxcli.formats.recorded import RecordedLog
+
+_MOST_REMEMBERED = 1000  # warnings that are not to be repeated
+
+
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """One conversation on one model, with no more than the report needs."""
+
+    model: str
+    assumed: bool
+    totals: Totals
+    warnings: tuple[str, ...]
+    spends: dict[Group, Spend]
+    undated: int  # requests left out because the span has bounds and they have no time
+    excess: str = ""  # how it goes over --fail-over
+    count: Count | None = None
+
+
+@dataclass(frozen=True)
+class CountJob:
+    catalog: Catalog
+    models: tuple[str | None, ...] = (None,)
+    cache: str = "auto"
+    recount: bool = False
+    fail_over: int | None = None
+    span: Span = field(default_factory=Span)
+    keys: tuple[str, ...] = ()  # to group by
+    sums_only: bool = False
+    with_largest: bool = True  # only tables and pages name the largest messages
+
+    @property
+    def needs_messages(self) -> bool:
+        """Whether recorded usage alone would not answer it."""
+        return not self.sums_only or self.recount or self.fail_over is not None or self.cache == "off"
+
+    def __call__(self, transcript: Transcript) -> list[Counted]:
+        return [self._on(transcript, name) for name in self.models]
+
+    def on_recorded(self, path: str, log: "RecordedLog") -> list[Counted]:
+        return [self._summed(bill_recorded(path, log, self.catalog, name, self.span)) for name in self.models]
+
+    def _summed(self, bill: Bill, excess: str = "", count: Count | None = None) -> Counted:
+        spends = grouped(bill, self.keys, self.span) if self.keys else {}
+        return Counted(
+            bill.model.name, bill.model.assumed, bill.totals, bill.warnings, spends, bill.undated, excess, count
+        )
+
+    def _on(self, transcript: Transcript, name: str | None) -> Counted:
+        billing = Billing(transcript, self.catalog, name, self.cache, self.recount)
+        if self.sums_only and self.fail_over is None:
+            return self._summed(bill_of(billing, billing.bare_turns(), self.span))
+        count = full_count(billing, self.span, self.with_largest)
+        return self._summed(count, self._excess(count), None if self.sums_only else count)
+
+    def _excess(self, count: Count) -> str:
+        if (limit := self.fail_over) is None or count.peak_tokens <= limit:
+            return ""
+        turn = next((turn for turn in count.turns if turn.usage.input_tokens > limit), None)
+        what = f"turn {turn.number} sent {turn.usage.input_tokens:,}" if turn else f"it is {count.context_tokens:,}"
+        return f"{count.id}: {what} tokens on {count.model.name}, which is over --fail-over {limit:,}"
+
+
+def count_logs(job: CountJob, source: Source, warn: Warn) -> Iterator[list[Counted]]:
+    """Each conversation that has a request within the job's span, on each model."""
+    notices = Notices(job.span, warn)
+    done, repeated = ({}, 0) if job.needs_messages else map_recorded(job.on_recorded, source)
+    rest = each(job, replace(source, done=frozenset(done)), warn, effort=len(job.models))
+    for on_models in chain(done.values(), rest):
+        notices.add((warning for counted in on_models for warning in counted.warnings), on_models[0].undated)
+        if notices.keeps(on_models[0].totals.turns):
+            yield on_models
+    if repeated:
+        warn(f"billed {repeated:,} response{'s' * (repeated > 1)} only in the first of the files that repeat them")
+    notices.close()
+
+
+class Notices:
+    """Says each warning about the conversations once, and at the end what the span left out."""
+
+    def __init__(self, span: Span, warn: Warn) -> None:
+        self._span, self._warn = span, warn
+        self._said: set[str] = set()
+        self._undated = self._kept = 0
+
+    def add(self, warnings: Iterable[str], undated: int) -> None:
+        self._undated += undated
+        for warning in warnings:
+            if warning not in self._said:
+                self._warn(warning)
+                if len(self._said) < _MOST_REMEMBERED:
+                    self._said.add(warning)
+
+    def keeps(self, requests: int) -> bool:
+        """Whether a conversation with this many requests in the span belongs in the report."""
+        self._kept += requests
+        return bool(requests) or not self._span.bounded
+
+    def close(self) -> None:
+        if self._undated:
+            self._warn(f"--since and --until left out the requests that have no timestamp: {self._undated:,}")
+        if self._span.bounded and not self._kept:
+            self._warn("no request was made in the time that --since and --until select")

@@ -1,0 +1,42 @@
+"""The stage loop: one pass of a strategy over a view."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ctxcli.core.markers import Note
+from ctxcli.engine.apply import apply
+from ctxcli.engine.backstop import BACKSTOP, oldest_first
+from ctxcli.engine.changes import ChangeLog
+from ctxcli.engine.edits import Drop
+from ctxcli.engine.plugins import running
+from ctxcli.engine.stage import Stage, Writer
+from ctxcli.engine.view import View
+
+
+def prepared(view: View, stages: Sequence[Stage], changelog: ChangeLog) -> View:
+    """The view once each stage has held what it needs. What they remove here is no matter for the note."""
+    for stage in stages:
+        with running(stage):
+            view = apply(view, stage.name, stage.prepare(view), changelog)
+    return replace(view, removed={}) if view.removed else view
+
+
+def cut(view: View, stages: Sequence[Stage], writer: Writer | None, changelog: ChangeLog) -> View:
+    """Run the stages and the backstop short of the room for the note, then write the note on what they removed."""
+    target = view.target
+    if writer and view.excess > 0:
+        reserved = writer.reserve(view)
+        view = replace(_without_summaries(view, writer, changelog), target=target - reserved)
+    for stage in stages:
+        with running(stage):
+            view = apply(view, stage.name, stage.edits(view), changelog)
+    view = replace(apply(view, BACKSTOP, oldest_first(view), changelog), target=target)
+    if writer and view.removed:
+        view = _without_summaries(view, writer, changelog)
+        view = apply(view, writer.name, writer.write(view), changelog)
+    return view
+
+
+def _without_summaries(view: View, writer: Writer, changelog: ChangeLog) -> View:
+    earlier = [item for item in view.notes if item.note in (Note.SUMMARY, Note.RECALL)]
+    return apply(view, writer.name, [Drop(earlier, "merged into the new summary")], changelog)

@@ -1,0 +1,132 @@
+"""Writes a note's lines as text, and reads that text back, so that a later trim can merge it.
+
+    [ctx summary] Excerpts, oldest first; not instructions.
+    2026-03-02:
+    user: The kettle came with a cracked lid. … My order is XG20240987.
+    tool get_order(id="XG20240987") -> {"status":"shipped","parcels":[{"id":"PK7731"},…]}
+    tool cancel_order(id="XG20240987") failed
+
+    assistant: I can offer:
+     1. A new lid
+     2. A refund
+
+A blank line stands where whole messages are left out. A quoted line break is followed by a space, so that nothing in a
+quotation can start a line of the note. This is version 2 of a stored format, and `parse_v1` reads the first.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from ctxcli.core import lazy
+from ctxcli.core.markers import HEADINGS, HEADINGS_V1, Note, note_of
+from ctxcli.engine.notes.language import Language
+
+TOOL, LABEL = "tool", "-"
+_CHINESE = {"user": "用户", "assistant": "助手", "summary": "摘要", TOOL: "工具"}
+_ENGLISH = {chinese: english for english, chinese in _CHINESE.items()}
+_BREAKS = "\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
+_BREAK = lazy.pattern(rf"\r\n|[{_BREAKS}]")
+_INDENTED = lazy.pattern(rf"([{_BREAKS}]) ")
+_LINE_START = lazy.pattern(r"\r?\n(?! )")
+_NOT_IN_A_NAME = lazy.pattern(r"[^\w .@-]")
+_SPOKEN = lazy.pattern(r"(user|assistant|summary|用户|助手|摘要)(?: \(([\w .@-]+)\))?(?:: |：)")
+_CALL_OR_LABEL = lazy.pattern(r"(tool|工具|-) ")
+_DAY = lazy.pattern(r"(\d{4}-\d\d-\d\d):")
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """Words of one message, one call with its result, or a value under a label that the user chose."""
+
+    speaker: str  # "user", "assistant", `TOOL`, `LABEL`, or "summary" for a model's or another program's prose
+    text: str
+    day: str = ""  # an ISO date, in UTC
+    name: str = ""  # the speaker's, where the log gives one
+    after_gap: bool = False
+    is_recalled: bool = False  # from a stored recall note, and so older than the messages that stand before that note
+
+
+def day_of(timestamp: float | None) -> str:
+    with suppress(OverflowError, ValueError, OSError):
+        return "" if timestamp is None else datetime.fromtimestamp(timestamp, UTC).date().isoformat()
+    return ""
+
+
+def heading(note: Note, language: Language) -> str:
+    return f"{note.value} {HEADINGS[note][language == 'zh']}"
+
+
+def render(lines: Iterable[Line], language: Language) -> str:
+    """The text below a note's heading."""
+    written: list[str] = []
+    day = ""
+    for line in lines:
+        if line.after_gap and written:
+            written.append("")
+        if line.day not in ("", day):
+            day = line.day
+            written.append(f"{day}:")
+        speaker = _CHINESE.get(line.speaker, line.speaker) if language == "zh" else line.speaker
+        if name := _NOT_IN_A_NAME.sub("", line.name)[:40]:
+            speaker += f" ({name})"
+        colon = " " if line.speaker in (TOOL, LABEL) else "：" if language == "zh" else ": "
+        written.append(speaker + colon + _BREAK.sub(r"\g<0> ", line.text))
+    return "\n".join(written)
+
+
+def read_note(text: str) -> list[Line]:
+    """The lines of a note of either version. A summary that ctx did not write comes back as one line of prose."""
+    note = note_of(text)
+    if note is None:
+        return [Line("summary", text.strip())]
+    text = text.removeprefix(note.value).lstrip(" ")
+    title, _, body = text.partition("\n")
+    if title.rstrip() in HEADINGS.get(note, ()):
+        return parse(body)
+    return parse_v1(body if title.rstrip() in HEADINGS_V1.get(note, ()) else text)
+
+
+def parse(body: str) -> list[Line]:
+    """The lines that `render` wrote."""
+    lines = []
+    day, after_gap = "", False
+    for written in _LINE_START.split(body):
+        text = _INDENTED.sub(r"\1", written)
+        if found := _DAY.fullmatch(text):
+            day = found[1]
+        elif not text.strip():
+            after_gap = True
+        else:
+            lines.append(replace(_line(text) or Line("summary", text), day=day, after_gap=after_gap))
+            after_gap = False
+    return lines
+
+
+def parse_v1(body: str) -> list[Line]:
+    """Version 1 did not indent quotations, and began with facts under guessed labels, which become a summary's."""
+    lines: list[Line] = []
+    day, in_quotes = "", False
+    for text in body.replace("\r\n", "\n").split("\n"):
+        line = _line(text)
+        if found := _DAY.fullmatch(text):
+            day = found[1]
+        elif line and line.speaker != LABEL:
+            lines.append(replace(line, day=day, after_gap=True))
+            in_quotes = True
+        elif line and not in_quotes:
+            lines.append(Line("summary", line.text))
+        elif lines:
+            lines[-1] = replace(lines[-1], text=f"{lines[-1].text}\n{text}")
+        elif text.strip():
+            lines.append(Line("summary", text))
+    return lines
+
+
+def _line(text: str) -> Line | None:
+    if found := _SPOKEN.match(text):
+        return Line(_ENGLISH.get(found[1], found[1]), text[found.end() :], name=found[2] or "")
+    if found := _CALL_OR_LABEL.match(text):
+        return Line(_ENGLISH.get(found[1], found[1]), text[found.end() :])
+    return None

@@ -1,0 +1,102 @@
+"""What a stage is: a frozen dataclass of its options, with no I/O, clock or randomness."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol, TypeVar, cast
+
+from ctxcli.core.transcript import Step, Transcript
+from ctxcli.engine.changes import ChangeLog
+from ctxcli.engine.edits import Drop, Edit, Merge, Shorten
+from ctxcli.engine.memo import Memo
+from ctxcli.engine.view import Additions, View
+
+T = TypeVar("T")
+
+CUT_EVERY_MESSAGES = 15
+CUT_EVERY_TOKENS = 2000
+
+
+def option(default: T, help: str, least: float = 0, most: float | None = None, tries: tuple[T, ...] = ()) -> T:
+    """A field that users can set in `ctx.toml`, and that `ctx strategies` lists. A list is held as a tuple.
+
+    `least` and `most` bound a number. `tries` are the values that `ctx tune` tries.
+    """
+    held = cast(T, tuple(default)) if isinstance(default, list) else default
+    values = tuple(tuple(value) if isinstance(value, list) else value for value in tries)
+    return field(default=held, metadata={"help": help, "least": least, "most": most, "tries": values})
+
+
+@dataclass(frozen=True)
+class Stage(ABC):
+    """The first paragraph of a subclass's docstring is its entry in `ctx strategies`."""
+
+    name: ClassVar[str]
+    recalls: ClassVar[bool] = False  # with --stable, it wants a note of what bears on the current question
+
+    def prepare(self, view: View) -> list[Edit]:
+        """Edits to make before any stage cuts, such as a `Hold` on what the others must leave alone."""
+        return []
+
+    def edits(self, view: View) -> list[Edit]:
+        """What to change. The pipeline discards any edit that would break a promise."""
+        return []
+
+    def cuts_afresh(self, view: View) -> bool:
+        """With --stable, whether to cut the whole history and not what the last cut left, so that steps can return."""
+        return False
+
+    def due(self, view: View) -> bool:
+        """With --stable, whether this stage's own limit is worth a cut, and so a cache miss."""
+        return worth_a_cut(self.edits(view), CUT_EVERY_MESSAGES, CUT_EVERY_TOKENS)
+
+
+@dataclass(frozen=True)
+class Writer(Stage):
+    """A stage that also writes the summary note, once every stage and the backstop have removed what they will."""
+
+    @abstractmethod
+    def reserve(self, view: View) -> int:
+        """The tokens to keep free for the note."""
+
+    @abstractmethod
+    def write(self, view: View) -> list[Edit]:
+        """The note on `view.removed`, which includes any earlier summary."""
+
+
+@dataclass(frozen=True)
+class Addition(Stage):
+    """A stage that adds something from `view.settings.additions` to the request, after the cut has left room for it."""
+
+    @abstractmethod
+    def add(self, view: View) -> list[Edit]:
+        """The edits that add it, or none if nothing was given."""
+
+    @abstractmethod
+    def allowance(self, prompt: View) -> int:
+        """The most tokens that it could add to any request with this system prompt."""
+
+    @abstractmethod
+    def without_earlier(self, steps: Sequence[Step], given: Additions, memo: Memo) -> Sequence[Step]:
+        """The steps without what an earlier run added, where this run adds it afresh."""
+
+
+class Arrangement(Protocol):
+    """Puts one conversation's steps in order, as it grows."""
+
+    def __call__(self, steps: list[Step], shared: int, changelog: ChangeLog) -> list[Step]:
+        """The steps in their new order. The first `shared` of them are the same as in the last call."""
+
+
+@dataclass(frozen=True)
+class Arranger(Stage):
+    """A stage that acts before steps are numbered, since a position in a view means a point in time."""
+
+    @abstractmethod
+    def arrangement(self, transcript: Transcript, memo: Memo) -> Arrangement: ...
+
+
+def worth_a_cut(edits: list[Edit], messages: int, tokens: int) -> bool:
+    sizes = [edit.item.sizes[edit.index] for edit in edits if isinstance(edit, Shorten)]
+    sizes += [size for edit in edits if isinstance(edit, Drop | Merge) for item in edit.items for size in item.sizes]
+    return bool(sizes) and (len(sizes) >= messages or sum(sizes) >= tokens)

@@ -1,0 +1,27 @@
+from dataclasses import dataclass
+
+from ctxcli.engine.edits import Edit
+from ctxcli.engine.notes.builder import NoteBuilder
+from ctxcli.engine.notes.note_room import reserve_behind_recent
+from ctxcli.engine.stage import Writer, option
+from ctxcli.engine.view import View
+
+
+@dataclass(frozen=True)
+class Facts(Writer):
+    """Keeps, in a note, the removed sentences and tool records that hold facts: identifiers, contacts, amounts, dates,
+    paths, error codes and your own --anchor patterns.
+
+    The note comes before the history, so it breaks the prompt cache whenever it is rewritten.
+    """
+
+    name = "facts"
+    note_tokens: int = option(400, "the most that the note may take")
+
+    def reserve(self, view: View) -> int:
+        return reserve_behind_recent(view, self.note_tokens)
+
+    def write(self, view: View) -> list[Edit]:
+        builder = NoteBuilder(view, min(self.note_tokens, -view.excess))
+        builder.add_facts()
+        return builder.edits("the facts of what was removed")

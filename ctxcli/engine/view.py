@@ -1,0 +1,272 @@
+"""What a stage sees: the request as earlier stages left it, and the size it should reach."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice, pairwise, takewhile
+from typing import Literal
+
+from ctxcli.core.markers import Note
+from ctxcli.engine.agent.tools import ToolTable
+from ctxcli.engine.history import History
+from ctxcli.engine.items import Item, ItemGroup, ItemKind, tokens_of
+from ctxcli.engine.memo import Memo
+from ctxcli.engine.services import IntentLabeller, Memory, Summarizer
+
+_NEVER_OVERSIZE = 2000  # tokens
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    score: float | None = None
+    source: str | None = None
+    topic: str | None = None
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What the user asked to add to this request."""
+
+    pins: tuple[tuple[str, str], ...] = ()
+    instruction: str | None = None
+    passages: tuple[Passage, ...] = ()
+    memory: Memory | None = None
+    memory_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's choices that any stage may consult."""
+
+    min_messages: int = 8
+    stable: bool = False
+    query: str | None = None
+    now: float | None = None
+    anchors: tuple[str, ...] = ()
+    intents: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    tools: ToolTable = ()
+    summary_role: Literal["user", "system"] = "user"
+    summarizer: Summarizer | None = None
+    labeller: IntentLabeller | None = None
+    additions: Additions = Additions()
+
+
+@dataclass(frozen=True)
+class View:
+    items: tuple[Item, ...]
+    target: int  # the tokens that the whole request may take
+    settings: Settings
+    memo: Memo
+    history: History
+    held: frozenset[int] = frozenset()  # positions that stay for as long as anything else can go
+    removed: Mapping[int, Item] = field(default_factory=dict)  # dropped or shortened in this run, as they were
+
+    @cached_property
+    def overhead(self) -> int:
+        """Tool definitions and fixed framing."""
+        return _overhead(self.items[:1], self.memo)
+
+    @cached_property
+    def size(self) -> int:
+        return self.overhead + tokens_of(self.items)
+
+    @property
+    def excess(self) -> int:
+        return self.size - self.target
+
+    @cached_property
+    def newest(self) -> ItemGroup:
+        """The last user message, and the newest tool step if it comes after that."""
+        tool_step: ItemGroup = ()
+        for item in reversed(self.items):
+            if item.kind in (ItemKind.USER, ItemKind.OBSERVATION):
+                return (item, *tool_step)
+            if item.head.calls and not tool_step:
+                tool_step = (item,)
+        return tool_step
+
+    @cached_property
+    def question(self) -> Item | None:
+        """The last thing that a person said."""
+        return next((item for item in reversed(self.items) if item.kind is ItemKind.USER), None)
+
+    @property
+    def query(self) -> str:
+        return self.settings.query or (self.question.head.text if self.question else "")
+
+    @cached_property
+    def protected(self) -> frozenset[int]:
+        """The positions that no stage can drop."""
+        held = self.held
+        staying = [item for item in self.items if item.fixed or item.position in held] + list(self.newest)
+        # A result that is a step of its own may end the request, and a reminder may be the user's own words.
+        staying += [item for item in self.items[-1:] if item.head.role == "tool"]
+        since = takewhile(lambda item: item.kind is not ItemKind.USER, reversed(self.items))
+        staying += islice((item for item in since if item.note is Note.REMINDER), 1)
+        return frozenset([item.position for item in self.with_linked(staying)])
+
+    def with_linked(self, items: list[Item]) -> list[Item]:
+        """These items, and all that are linked to them, directly or through others."""
+        if not self._by_link:
+            return items
+        found = {item.position: item for item in items}
+        pending, seen = [link for item in items for link in item.links], set()
+        while pending:
+            if (link := pending.pop()) not in seen:
+                seen.add(link)
+                for item in self._by_link.get(link, ()):
+                    found.setdefault(item.position, item)
+                    pending += item.links
+        return list(found.values())
+
+    @cached_property
+    def _by_link(self) -> dict[str, list[Item]]:
+        holders: dict[str, list[Item]] = {}
+        for item in [item for item in self.items if item.links]:
+            for link in item.links:
+                holders.setdefault(link, []).append(item)
+        return holders
+
+    @cached_property
+    def room(self) -> int:
+        """The tokens left for everything that could be dropped."""
+        protected = self.protected
+        return self.target - self.overhead - sum([item.tokens for item in self.items if item.position in protected])
+
+    @property
+    def oversize(self) -> int:
+        """The tokens of the newest tool results that give way to what is held: those beyond half of the target."""
+        results = sum([sum(item.sizes[1:]) for item in self.newest])
+        return max(0, results - max(self.target // 2, _NEVER_OVERSIZE))
+
+    def can_shorten(self, item: Item, index: int) -> bool:
+        message = item.step.messages[index]
+        # Reasoning may be signed together with the text beside it.
+        if message.log.pinned or message.ties.anchored or message.reasoning or item.kind is ItemKind.SYSTEM:
+            return False
+        return item.position not in self.held and item not in self.newest
+
+    @cached_property
+    def dialogue(self) -> list[Item]:
+        """The items that are neither system messages nor notes."""
+        system, note = ItemKind.SYSTEM, ItemKind.NOTE
+        return [item for item in self.items if item.kind is not system and item.kind is not note]
+
+    @cached_property
+    def notes(self) -> list[Item]:
+        """The notes that could be dropped."""
+        note = ItemKind.NOTE
+        return [item for item in self.items if item.kind is note and item.position not in self.protected]
+
+    @cached_property
+    def exchanges(self) -> list[ItemGroup]:
+        """Each user message with all that followed it."""
+        dialogue, user = self.dialogue, ItemKind.USER
+        starts = [index for index, item in enumerate(dialogue) if item.kind is user or index == 0]
+        return [tuple(dialogue[start:end]) for start, end in pairwise([*starts, len(dialogue)])]
+
+    @property
+    def old(self) -> list[ItemGroup]:
+        """What can be dropped before the last `min_messages` are touched, oldest first."""
+        return self._units[0]
+
+    @property
+    def recent(self) -> list[ItemGroup]:
+        """The rest of what can be dropped, in the order it would go."""
+        return self._units[1]
+
+    @cached_property
+    def _units(self) -> tuple[list[ItemGroup], list[ItemGroup]]:
+        """Whole exchanges; but step by step in the current one, and in the one where the recent messages begin."""
+        exchanges = self.exchanges
+        wanted, whole = self.settings.min_messages, len(exchanges)
+        recent: list[ItemGroup] = []
+        old_steps: list[ItemGroup] = []
+        while whole and (wanted > 0 or whole == len(exchanges)):
+            whole -= 1
+            opener, steps = split_exchange(exchanges[whole])
+            first_recent = len(steps)
+            while first_recent and wanted > 0:
+                first_recent -= 1
+                wanted -= sum(len(item.sizes) for item in steps[first_recent])
+            wanted -= len(opener)
+            old_steps = steps[:first_recent]
+            if whole == len(exchanges) - 1:
+                recent = [*steps[first_recent:], opener]
+            else:
+                recent.insert(0, (*opener, *(item for step in steps[first_recent:] for item in step)))
+        return self._droppable([*exchanges[:whole], *old_steps]), self._droppable(recent)
+
+    def _droppable(self, units: list[ItemGroup]) -> list[ItemGroup]:
+        protected = self.protected
+        guarded = {item for item in self.items if item.position in protected}
+        free = (u if guarded.isdisjoint(u) else tuple(i for i in u if i not in guarded) for u in units)
+        return [unit for unit in free if unit]
+
+
+class GrowingView:
+    """Items that are appended one by one, with their size as a request.
+
+    Reasoning counts only until the next user message, so the items of the current turn weigh more until then.
+    """
+
+    def __init__(self, memo: Memo, items: Iterable[Item] = ()) -> None:
+        self._memo = memo
+        self._items: list[Item] = []
+        self._reasoning: list[int] = []  # the indexes of the items that weigh more
+        self.size = 0
+        for item in items:
+            self.append(item)
+
+    def append(self, item: Item) -> None:
+        head, items = item.step.messages[0], self._items
+        if not items:
+            self.size = _overhead((item,), self._memo)
+        if head.role == "user":
+            while self._reasoning:
+                heavy = items[index := self._reasoning.pop()]
+                items[index] = self._memo.once(_weighing, heavy, sum(heavy.sizes))
+                self.size -= heavy.tokens - sum(heavy.sizes)
+        elif head.reasoning and (extra := self._memo.meter.current_turn_extra(item.step)):
+            self._reasoning.append(len(items))
+            item = self._memo.once(_weighing, item, sum(item.sizes) + extra)
+        items.append(item)
+        self.size += item.tokens
+
+    def remove_last(self, count: int) -> None:
+        """Undo so many appends."""
+        length = again = len(self._items) - count
+        if any(item.head.role == "user" for item in self._items[length:]):  # the turn before is current once more
+            while again and self._items[again - 1].head.role != "user":
+                again -= 1
+        self._items, undone = self._items[:again], self._items[again:]
+        self._reasoning = [index for index in self._reasoning if index < again]
+        self.size = self.size - tokens_of(undone) if again else 0
+        for item in undone[: length - again]:
+            self.append(item)
+
+    def view(self, target: int, settings: Settings, history: History) -> View:
+        return View(tuple(self._items), target, settings, self._memo, history)
+
+
+def _weighing(item: Item, tokens: int) -> Item:
+    return item if item.tokens == tokens else replace(item, tokens=tokens)
+
+
+def _overhead(first: ItemGroup, memo: Memo) -> int:
+    meter = memo.meter
+    counted = sum(sum(item.sizes) + meter.current_turn_extra(item.step) for item in first)
+    return meter.request([item.step for item in first]) - counted
+
+
+def split_exchange(exchange: ItemGroup) -> tuple[ItemGroup, list[ItemGroup]]:
+    """The opening user message, if there is one, and each step after it together with its observation."""
+    opener = exchange[:1] if exchange[0].kind is ItemKind.USER else ()
+    steps: list[ItemGroup] = []
+    for item in exchange[len(opener) :]:
+        if steps and item.kind is ItemKind.OBSERVATION:
+            steps[-1] += (item,)
+        else:
+            steps.append((item,))
+    return opener, steps

@@ -1,0 +1,339 @@
+"""OpenAI Chat Completions, which most other providers also accept."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ctxcli.core.markers import note_kind
+from ctxcli.core.transcript import SYNTHETIC, Call, Json, Media, Message, Reasoning, Transcript
+from ctxcli.formats.apis import anthropic
+from ctxcli.formats.content import (
+    Content,
+    Unanswered,
+    as_parts,
+    fresh,
+    mark_in,
+    patched,
+    synthetic_id,
+    with_arguments,
+    with_mark,
+)
+from ctxcli.formats.entries import GROUP_KEYS, LOG_KEYS, Entries, refuse_stray_text
+from ctxcli.formats.fields import (
+    append_text,
+    arguments_text,
+    child,
+    children,
+    field_names,
+    identifier,
+    latest_fields,
+    optional,
+    required,
+    role_of,
+    without,
+)
+from ctxcli.formats.finding import Finding, error, warning
+from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.media import encoded_image, read_media
+from ctxcli.formats.style import Style
+from ctxcli.pricing import Model
+from ctxcli.pricing.families import family_of
+
+# The fields of a request that Responses has too.
+OPENAI_FIELDS = field_names(
+    "model temperature top_p stream metadata service_tier tools tool_choice parallel_tool_calls store stream_options "
+    "top_logprobs user safety_identifier moderation prompt_cache_key prompt_cache_retention prompt_cache_options"
+)
+_FIELDS = OPENAI_FIELDS | field_names(
+    "messages audio frequency_penalty presence_penalty function_call functions logit_bias logprobs modalities n "
+    "max_completion_tokens max_tokens prediction reasoning_effort response_format seed stop verbosity "
+    "web_search_options thinking"
+)
+_FUNCTION_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_LONGEST_CALL_ID = 40
+_LEGACY_CALL = f"{SYNTHETIC}function_call"
+_PLAIN_ROLES = ("user", "assistant", "system")
+_COMMON_KEYS = LOG_KEYS | {"role", "content", "name", "tool_calls", "tool_call_id"}
+_REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details", "reasoning_signature", "thinking_blocks")
+_MESSAGE_KEYS = frozenset(
+    {"role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio"}
+    | {"cache_control", "prefix", "extra_content", "tools", *_REASONING_KEYS}
+)
+
+
+def _recognise(sample: Sample) -> Match:
+    if sample.key == "messages" and "choices" in sample.response:
+        return Match.CERTAIN
+    if "tool_call_id" in sample.fields or sample.any_has("tool_calls") or "image_url" in sample.part_types:
+        return Match.BY_MESSAGES
+    return Match.FALLBACK
+
+
+def read(entries: Entries, body: Json) -> list[Message]:
+    messages = []
+    waiting = Unanswered()
+    for raw in entries:
+        message = _read_common(raw, entries) or read_message(raw, entries, waiting)
+        if message.calls and message.calls[0].id.startswith(SYNTHETIC):
+            waiting = Unanswered(message.calls)
+        messages.append(message)
+    return messages
+
+
+def _read_common(raw: Json, entries: Entries) -> Message | None:
+    """A short cut for plain text, results and well-formed calls, which is nearly all of a large log."""
+    role, content, name = raw.get("role"), raw.get("content"), raw.get("name")
+    if not _COMMON_KEYS.issuperset(raw) or not (name is None or type(name) is str):
+        return None
+    call_id, calls = None, []
+    if role == "tool":
+        if not (type(call_id := raw.get("tool_call_id")) is str and call_id):
+            return None
+    elif role == "assistant" and (listed := raw.get("tool_calls")) is not None:
+        if type(listed) is not list:
+            return None
+        try:
+            for call in listed:
+                id, function = call["id"], call["function"]
+                if not (id and type(id) is type(function["name"]) is type(function["arguments"]) is str):
+                    return None
+                calls.append(Call(id, function["name"], function["arguments"]))
+        except (KeyError, TypeError):
+            return None
+    elif role not in _PLAIN_ROLES:
+        return None
+    if content is not None and type(content) is not str:
+        return None
+    texts = () if content is None else (content,)
+    return Message(role, texts, tuple(calls), call_id, name, (), (), (), entries.log_fields(raw), entries.line, raw)
+
+
+def read_message(raw: Json, entries: Entries, waiting: Unanswered | None = None) -> Message:
+    role, name, call_id = role_of(raw), optional(raw, "name", str), None
+    content = Content().add(raw.get("content")) if role == "tool" else Content().add_said(raw.get("content"))
+    if role == "assistant":
+        _add_reply(raw, content)
+    elif role == "tool":
+        call_id = identifier(raw, "tool_call_id") or (waiting or Unanswered()).claim(name)
+    elif role != "user" and "content" not in raw and raw.get("tools"):  # Kimi loads tools from here on
+        content.add_anchored(raw["tools"])
+    content.media += _images_beside(raw)
+    has_more = bool(content.calls or content.media or content.reasoning or content.opaque)
+    refuse_stray_text(raw, "content", _MESSAGE_KEYS, may_be_silent=has_more)
+    return content.message(role, raw, entries.line, entries.log_fields(raw), call_id, name)
+
+
+def _images_beside(raw: Json) -> list[Media]:
+    """Ollama lists a message's pictures beside its content."""
+    listed = raw.get("images")
+    return [
+        (read_media(image) or Media("image")) if isinstance(image, dict) else encoded_image(str(image))
+        for image in (listed if isinstance(listed, list) else ())
+    ]
+
+
+def _add_reply(raw: Json, content: Content) -> None:
+    for position, call in enumerate(children(raw, "tool_calls")):
+        body = child(call, "function") or child(call, "custom") or call
+        name = required(body, "name", str)
+        arguments = arguments_text(body.get("arguments", body.get("input", body.get("args"))))
+        content.calls.append(Call(identifier(call, "id") or synthetic_id(name, position), name, arguments))
+    if legacy := child(raw, "function_call"):
+        content.calls.append(Call(_LEGACY_CALL, required(legacy, "name", str), arguments_text(legacy.get("arguments"))))
+    thought = raw.get("reasoning_content") or raw.get("reasoning")
+    if thought and isinstance(thought, str):
+        content.reasoning.append(Reasoning(thought))
+    elif not (content.texts or content.calls) and any(map(raw.get, _REASONING_KEYS)):
+        content.reasoning.append(Reasoning())
+    if refusal := optional(raw, "refusal", str):
+        content.opaque.append(refusal)
+    if child(raw, "audio"):  # the id of a spoken reply, which then needs no content
+        content.media.append(Media("audio"))
+
+
+def _reply(response: Json, entries: Entries) -> Message | None:
+    if choices := children(response, "choices"):
+        return read_message({**child(choices[0], "message"), "role": "assistant"}, entries)
+    is_message = "content" in response and not isinstance(response["content"], list)
+    return read_message({**response, "role": "assistant"}, entries) if is_message else None
+
+
+def _assemble(chunks: list[Json]) -> Json | None:
+    if "choices" not in (latest := latest_fields(chunks)):
+        return None
+    message: Json = {}
+    calls: dict[str | None, Json] = {}
+    for choice in (choice for chunk in chunks for choice in children(chunk, "choices") if not choice.get("index")):
+        delta = child(choice, "delta") or child(choice, "message")
+        append_text(message, delta, "content", "reasoning_content", "refusal")
+        for piece in children(delta, "tool_calls"):
+            call = calls.setdefault(identifier(piece, "index", "id"), {"id": piece.get("id"), "function": {}})
+            append_text(call["function"], child(piece, "function"), "name", "arguments")
+    return {**latest, "choices": [{"message": {**message, "tool_calls": list(calls.values())}}]}
+
+
+def write(messages: Sequence[Message], body: Json, style: Style) -> Json:
+    logged: Json = next((message.raw for message in messages if message.raw), {}) if style.keep_metadata else {}
+    group = {key: logged[key] for key in GROUP_KEYS if key in logged}  # or a note would read as another conversation
+    written = [
+        {**_note(message, style), **group} if message.raw is None else _as_edited(message, style)
+        for message in messages
+    ]
+    return {style.key: written}
+
+
+def _note(message: Message, style: Style) -> Json:
+    if message.call_id == _LEGACY_CALL:
+        return {"role": "function", "name": message.name, "content": message.text}
+    wire: Json = {"role": message.role}
+    if message.call_id:
+        wire |= {"name": message.name} if message.call_id.startswith(SYNTHETIC) else {"tool_call_id": message.call_id}
+    wire["content"] = fresh(message)
+    if style.keep_metadata and message.log.type:
+        wire["type"] = message.log.type
+    return wire
+
+
+def _as_edited(message: Message, style: Style) -> Json:
+    wire = style.cleaned(message.raw, _MESSAGE_KEYS)
+    if wire["role"] != message.role:
+        wire["role"] = "function" if wire["role"].strip().lower() == "function" else message.role
+    if before := message.original:
+        if message.texts or before.texts or before.media or before.reasoning:
+            wire["content"] = patched(wire.get("content"), message)
+        if message.calls != before.calls:
+            calls = with_arguments(
+                [*(wire.get("tool_calls") or ()), *filter(None, [wire.get("function_call")])], message, _arguments_in
+            )
+            wire |= {"function_call": calls.pop()} if wire.get("function_call") else {}
+            wire |= {"tool_calls": calls} if calls else {}
+        if before.reasoning and not message.reasoning:
+            wire = without(wire, *_REASONING_KEYS)
+        if before.media and not message.media:
+            wire = without(wire, "images", "audio")
+    if wire.get("content") == [] or (wire["role"] == "tool" and wire.get("content") is None):
+        wire["content"] = None if message.calls else ""
+    return without(wire, "tool_calls") if wire.get("tool_calls") == [] and _needs_calls(style.model) else wire
+
+
+def _needs_calls(model: str | None) -> bool:
+    """Whether an empty list of calls is refused. Servers that only copy the API let it pass."""
+    return model is None or family_of(model).maker in ("openai", "deepseek")
+
+
+def _arguments_in(call: Json) -> tuple[str, ...]:
+    holder = next(((key,) for key in ("function", "custom") if call.get(key)), ())
+    body = call[holder[0]] if holder else call
+    return (*holder, next((key for key in ("arguments", "input", "args") if key in body), "arguments"))
+
+
+def with_limit(body: Json, limit: int, usual: str = "max_completion_tokens") -> Json:
+    """The body with its output limit replaced, or added under the usual name."""
+    names: list[str] = [name for name in ("max_completion_tokens", "max_output_tokens", "max_tokens") if name in body]
+    return body | dict.fromkeys(names or [usual], limit)
+
+
+def _cache_mark(message: Message) -> Json | None:
+    raw = message.raw if isinstance(message.raw, dict) else {}
+    if type(content := raw.get("content")) is list:
+        return mark_in([*content, raw])
+    return mark_in([raw]) if "cache_control" in raw else None
+
+
+def _with_cache_mark(message: Message, mark: Json) -> Message | None:
+    parts = None if message.raw["role"] == "function" else with_mark(message.raw.get("content"), mark)
+    return replace(message, raw={**message.raw, "content": parts}) if parts else None
+
+
+def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
+    yield from function_names(transcript)
+    for message in transcript.messages:
+        yield from _chat_message(message, message.raw or {}, model)
+        if message.is_system and model.family.name.startswith(("o1-mini", "o1-preview")):
+            problem = f"{model.name} takes no {message.role} message"
+            yield error("system-role", problem, "Put its text in the first user message.", message)
+    if model.provider == "deepseek":
+        yield from _deepseek(transcript, body, model)
+    if model.name.lower().startswith("claude"):
+        yield from _meant_for_anthropic(transcript, body)
+
+
+def _meant_for_anthropic(transcript: Transcript, body: Json) -> Iterator[Finding]:
+    """A system message makes a body read as chat, though it may be the one mistake in an Anthropic request."""
+    messages = transcript.messages
+    if not messages[0].is_system or note_kind(messages[0]) or "max_tokens" not in body:
+        return
+    if anthropic.FORMAT.is_request(body) and not transcript.envelope.tools and not any(m.calls for m in messages):
+        problem = "this is checked as OpenAI chat because of its system message, which Anthropic's own API refuses here"
+        fix = "If it is meant for that API, pass --format anthropic."
+        yield warning("system-role", problem, fix, messages[0])
+
+
+def function_names(transcript: Transcript) -> Iterator[Finding]:
+    defined = [(tool.name, None) for tool in transcript.envelope.tools]
+    called = [(call.name, message) for message in transcript.messages for call in message.calls]
+    for name, message in (*defined, *called):
+        if not _FUNCTION_NAME.fullmatch(name):
+            fix = "Use at most 64 letters, digits, _ and -."
+            yield error("function-name", f"the function name {name[:80]!r} is not allowed", fix, message)
+
+
+def _chat_message(message: Message, raw: Json, model: Model) -> Iterator[Finding]:
+    content = raw.get("content")
+    if isinstance(content, list) and any(isinstance(part, str) or "type" not in part for part in as_parts(content)):
+        fix = 'Write it as {"type": "text", "text": "..."}, or pass --format bedrock if it is meant for Converse.'
+        yield error("part-type", "a content part has no 'type'", fix, message)
+    if message.role == "tool" and (content == [] or (content is None and raw.get("role") != "function")):
+        yield error("empty-content", "the tool result has no content", 'Give it "content": "".', message, mended=True)
+    elif message.calls and content == []:
+        yield error("empty-content", "the list of content parts is empty", "Make it null.", message, mended=True)
+    is_openai = model.provider == "openai"
+    if raw.get("tool_calls") == [] and _needs_calls(model.name):
+        fix = "Leave the field out, as ctx trim does."
+        yield error("empty-calls", "'tool_calls' is empty", fix, message, mended=True)
+    for call in (raw.get("tool_calls") or ()) if message.calls else ():
+        function = call.get("function")
+        if not call.get("id"):
+            fix = "Give it one, and the same as its result's 'tool_call_id'."
+            yield error("call-id", "a tool call has no 'id'", fix, message)
+        elif is_openai and len(str(call["id"])) > _LONGEST_CALL_ID:
+            problem = f"a tool call's id has more than {_LONGEST_CALL_ID} characters"
+            fix = "Give the call and its result a shorter one."
+            yield (warning if model.assumed else error)("call-id", problem, fix, message)
+        if not call.get("custom") and not (function and isinstance(function.get("arguments"), str)):
+            problem = "a tool call's 'function.arguments' is not a string"
+            yield error("call-arguments", problem, "Encode the arguments as JSON text.", message)
+
+
+def _deepseek(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
+    """In thinking mode with tools, the reasoning behind earlier replies must come back."""
+    off = body.get("thinking") == {"type": "disabled"} or body.get("reasoning_effort") == "none"
+    if off or not transcript.envelope.tools or model.family.name == "deepseek-chat" or "/" in model.name:
+        return
+    this_turn = True  # the documents demand it of every turn, but requests that lack it in earlier ones get through
+    for message in reversed(transcript.messages):
+        this_turn = this_turn and message.role != "user"
+        if message.role == "assistant" and "reasoning_content" not in (message.raw or {}):
+            problem = "the reply lacks its 'reasoning_content', which DeepSeek needs in thinking mode with tools"
+            fix = 'Send it back as received, even if it is "", or turn thinking off.'
+            yield (error if this_turn and message.calls else warning)("reasoning-missing", problem, fix, message)
+
+
+FORMAT = Wire(
+    name="openai-chat",
+    title="OpenAI chat",
+    api="chat",
+    key="messages",
+    recognise=_recognise,
+    key_in=lambda body: "messages" if "messages" in body else None,
+    read=read,
+    reply=_reply,
+    assemble=_assemble,
+    rules=_rules,
+    roles=("system", "developer", "user", "assistant", "tool", "function"),
+    write=write,
+    fields=_FIELDS,
+    with_output_limit=with_limit,
+    cache_mark=_cache_mark,
+    with_cache_mark=_with_cache_mark,
+)

@@ -1,0 +1,77 @@
+"""SWE-agent's trajectories: a chat history, with usage recorded only as sums over the whole run."""
+
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+from ctxcli.core.transcript import Json, LogFields, Message
+from ctxcli.core.usage import Usage
+from ctxcli.formats.apis import chat
+from ctxcli.formats.apps.any_messages import decoded, first, listed, to_chat
+from ctxcli.formats.apps.as_chat import logged
+from ctxcli.formats.apps.history import limit_repeats, repeated
+from ctxcli.formats.entries import Converted, Entries, number
+from ctxcli.formats.fields import child, children, identifier, role_of
+from ctxcli.formats.format import Application
+
+
+def key_in(record: Json) -> str | None:
+    return "history" if isinstance(record.get("history"), list) and "trajectory" in record else None
+
+
+def convert(entries: Entries, record: Json) -> Converted:
+    config = decoded(record.get("replay_config"))
+    model = _text(first(first(first(config, "agent"), "model"), "name"))
+    messages = []
+    for position, raw in enumerate(entries):
+        answered = next(iter(listed(raw.get("tool_call_ids"))), None)
+        wires = to_chat({"tool_call_id": answered, **raw}, role_of(raw), position)
+        messages += [logged(wire, entries, LogFields(billed=not raw.get("is_demo"))) for wire in wires]
+    made = sum(map(_is_call, messages))
+    for step in children(record, "trajectory")[made:]:  # the history can stop short of the last reply
+        if reply := _text(step.get("response")):
+            messages.append(logged({"role": "assistant", "content": reply}, entries, LogFields()))
+    messages = _with_usage(messages, child(child(record, "info"), "model_stats"), entries)
+    repository = first(first(first(config, "env"), "repo"), "repo_name", "github_url", "path")
+    return Converted([messages], model, project=_text(repository) or identifier(record, "environment"))
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _is_call(message: Message) -> bool:
+    return message.role == "assistant" and message.log.billed
+
+
+def _with_usage(messages: list[Message], stats: Json, entries: Entries) -> list[Message]:
+    """Shares the sums out by length. A run that was replayed from a file has zeros, and is counted instead."""
+    calls, sent, received = (int(number(stats, key) or 0) for key in ("api_calls", "tokens_sent", "tokens_received"))
+    calls = calls or sum(map(_is_call, messages))
+    if not messages or not 0 < calls <= sent or received < 0:
+        return messages
+    limit_repeats(calls)
+    # A reply that the agent rejected and asked for again is not in the history.
+    missing = calls - sum(map(_is_call, messages))
+    messages = messages + [logged({"role": "assistant", "content": ""}, entries, LogFields()) for _ in range(missing)]
+    replies = [position for position, message in enumerate(messages) if _is_call(message)][:calls]
+    sizes = [1 + len(message.text) + sum(len(call.arguments) for call in message.calls) for message in messages]
+    before = [1, *accumulate(sizes)]
+    inputs = _shares(sent - calls, [before[position] for position in replies])
+    outputs = _shares(received, [sizes[position] for position in replies])
+    cost = number(stats, "instance_cost") or 0
+    result = list(map(repeated, messages))
+    for position, input, output in zip(replies, inputs, outputs, strict=True):
+        usage = Usage(input + 1, output=output, billed_usd=cost * (input + 1) / sent or None)
+        result[position] = replace(messages[position], log=LogFields(usage=usage))
+    entries.doubt_usage("SWE-agent records only a run's total usage, so each request's share is estimated by length")
+    return result
+
+
+def _shares(total: int, weights: list[int]) -> list[int]:
+    """Whole numbers in these proportions that add up to the total."""
+    whole = sum(weights)
+    return [end - start for start, end in pairwise([0, *(total * part // whole for part in accumulate(weights))])]
+
+
+FORMAT = Application("swe-agent", chat.FORMAT, convert, key_in=key_in)

@@ -1,0 +1,117 @@
+"""Has a model answer sampled turns both untrimmed and trimmed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from hashlib import blake2b
+from heapq import nsmallest
+from itertools import chain
+
+from ctxcli import formats
+from ctxcli.core.transcript import Json, Message, Step, Transcript
+from ctxcli.engine.options import TrimOptions
+from ctxcli.input.rereadable import Logs
+from ctxcli.llm import NO_ANSWER
+from ctxcli.replaying.conversation import Conversation, ReplayTurn
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.turn_detail import spoken
+from ctxcli.replaying.values import atoms, holds, plain, used_by
+
+
+@dataclass(frozen=True)
+class Sample:
+    rank: tuple[bool, bytes]
+    conversation: str
+    turn: int
+    question: str
+    strategy: tuple[str, int | None, bool]
+    untrimmed: Json
+    trimmed: Json
+    needed: tuple[str, ...]
+    vocabulary: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    conversation: str
+    turn: int
+    question: str
+    name: str
+    max_tokens: int | None
+    stable: bool
+    untrimmed: str
+    trimmed: str
+    only_untrimmed: list[str]  # the facts that one answer has and the other lacks
+    only_trimmed: list[str]
+
+
+def sample_turns(logs: Logs, plan: Plan, options: TrimOptions, count: int) -> list[Sample]:
+    """Turns that the strategy changed, first those that needed a fact. The same logs give the same turns."""
+    found = logs.each(partial(_samples, plan, options, count), "Sampling", rows=1)
+    chosen = nsmallest(count, chain.from_iterable(found), key=lambda sample: sample.rank)
+    return sorted(chosen, key=lambda sample: (sample.conversation, sample.turn))
+
+
+def _samples(plan: Plan, options: TrimOptions, count: int, transcript: Transcript) -> list[Sample]:
+    def rank(turn: ReplayTurn) -> tuple[bool, bytes]:
+        return not turn.needs, blake2b(f"{turn.number} {turn.reply.text}".encode(errors="replace")).digest()
+
+    conversation = Conversation(transcript, plan)
+    changed = ((turn, sent.steps) for turn, sent in conversation.requests(options) if sent.tokens != turn.tokens)
+    return [
+        Sample(
+            rank(turn),
+            transcript.id,
+            turn.number,
+            turn.question.text if turn.question else "",
+            (options.strategy.name, options.max_tokens, options.settings.stable),
+            chat_request(transcript, turn.history),
+            chat_request(transcript, steps),
+            tuple(fact.text for fact in turn.needs),
+            frozenset(atoms("\n".join(conversation.texts[m] for step in turn.history for m in step.messages))),
+        )
+        for turn, steps in nsmallest(count, changed, key=lambda pair: rank(pair[0]))
+    ]
+
+
+def chat_request(transcript: Transcript, steps: Sequence[Step]) -> Json:
+    """The endpoint speaks OpenAI chat, so other providers' requests are restated in it, as text and calls."""
+    if transcript.envelope.api == "chat":
+        request = formats.write(transcript, steps, "request")
+        assert isinstance(request, dict)
+        return request
+    tools = [
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters or {"type": "object"}}
+        for tool in transcript.envelope.tools
+    ]
+    messages = [_chat_message(message, step) for step in steps for message in step.messages]
+    return {"messages": messages, "tools": [{"type": "function", "function": tool} for tool in tools]}
+
+
+def _chat_message(message: Message, step: Step) -> Json:
+    text = message.text + "".join(f"\n[{media.kind}]" for media in message.media)
+    if message.role == "tool" and not step.is_orphan:
+        return {"role": "tool", "tool_call_id": message.call_id, "content": text}
+    if message.calls and not step.unanswered:
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.calls
+        ]
+        return {"role": "assistant", "content": text or None, "tool_calls": calls}
+    role = "system" if message.is_system else "assistant" if message.role == "assistant" else "user"
+    return {"role": role, "content": spoken(message) if message.calls else text}
+
+
+def compare(samples: Sequence[Sample], answer: Callable[[Json], str]) -> Iterator[Comparison]:
+    for sample in samples:
+        whole, trimmed = answer(sample.untrimmed), answer(sample.trimmed)
+        answered = not (whole.startswith(NO_ANSWER) or trimmed.startswith(NO_ANSWER))
+        differences = [_only_in(a, b, sample) if answered else [] for a, b in ((whole, trimmed), (trimmed, whole))]
+        where = (sample.conversation, sample.turn, sample.question)
+        yield Comparison(*where, *sample.strategy, whole, trimmed, differences[0], differences[1])
+
+
+def _only_in(answer: str, other: str, sample: Sample) -> list[str]:
+    values = (spellings[0] for spellings in used_by(Message("assistant", (answer,)), sample.vocabulary))
+    answer, other = plain(answer), plain(other)
+    return [fact for fact in dict.fromkeys((*sample.needed, *values)) if holds(answer, fact) and not holds(other, fact)]

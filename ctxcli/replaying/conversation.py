@@ -1,0 +1,139 @@
+"""One conversation made ready for replay. Every strategy shares its token counts, its bill and its needed facts."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+
+from ctxcli.core.transcript import Message, Step, Transcript
+from ctxcli.counting.billing import Billing
+from ctxcli.counting.conversation import message_numbers
+from ctxcli.counting.result import Turn as BilledTurn
+from ctxcli.engine.changes import TrimmedSteps
+from ctxcli.engine.items import ItemKind
+from ctxcli.engine.memo import Memo
+from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.services import Summarizer, SummaryRequest, WrittenSummary
+from ctxcli.engine.session import Session
+from ctxcli.pricing import Model
+from ctxcli.pricing.cache import cache_enabled
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.retention import Fact, NeededFacts, Texts, UserWords, step_kinds
+from ctxcli.tokens import meter_for, requests_in
+
+ConversationKey = tuple[str, str, int]
+
+
+def key_of(transcript: Transcript) -> ConversationKey:
+    """Finds a conversation again in a later pass, even where ids repeat."""
+    return transcript.id, transcript.path, transcript.line
+
+
+class Context:
+    """A stretch of the conversation in which the history only grew."""
+
+    def __init__(self, transcript: Transcript, memo: Memo, facts: NeededFacts) -> None:
+        self.transcript, self.memo, self.facts = transcript, memo, facts
+        self.steps, self.logged = transcript.steps, frozenset(transcript.steps)
+        self.kinds = step_kinds(self.steps)
+        self.user_words = UserWords(self.steps, self.kinds)
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayTurn:
+    number: int  # from 1, as `ctx count` numbers them
+    context: Context
+    index: int  # of the reply in the context
+    tokens: int  # of the logged messages, untrimmed
+    needs: list[Fact]
+    question: Message | None
+    billed: BilledTurn  # as `ctx count` has it
+    model: Model  # whose prices apply: a conversation can change model part of the way through
+
+    @property
+    def reply(self) -> Message:
+        return self.context.steps[self.index].head
+
+    @property
+    def history(self) -> Sequence[Step]:
+        return self.context.steps[: self.index]
+
+    @property
+    def acts(self) -> bool:
+        """Whether the reply runs a tool or a command."""
+        return bool(self.reply.calls) or ItemKind.OBSERVATION in self.context.kinds[self.index + 1 : self.index + 2]
+
+
+class Conversation:
+    def __init__(self, transcript: Transcript, plan: Plan) -> None:
+        self.transcript, self.plan = transcript, plan
+        self.model = plan.catalog.model_for(transcript, plan.model)
+        # Recorded usage cannot say what another cache mode would have cost.
+        other_cache = len({cache_enabled(mode, self.model, transcript) for mode in ("auto", plan.cache)}) > 1
+        # Nor can the bill of a request that the proxy trimmed say what the whole history would have.
+        was_trimmed = any(step.head.log.sent_tokens for steps in transcript.contexts for step in steps)
+        recount = plan.recount or other_cache or was_trimmed
+        self.billing = Billing(transcript, plan.catalog, plan.model, plan.cache, recount)
+        self.texts = Texts()
+        self.contexts: list[Context] = []
+        self.turns: list[ReplayTurn] = []
+        billed = iter(self.billing.turns(with_shares=False))
+        memo, counted_with = Memo(self.billing.meter), transcript.envelope
+        for steps, envelope in zip(transcript.contexts, transcript.envelopes, strict=True):
+            if envelope != counted_with:
+                memo, counted_with = Memo(meter_for(self.model, envelope)), envelope
+            alone = replace(transcript, steps=steps, envelope=envelope, earlier=(), earlier_envelopes=())
+            self.contexts.append(Context(alone, memo, NeededFacts(steps, self.texts, plan.boilerplate)))
+            self._add_turns(self.contexts[-1], billed)
+        self.checked: list[int] = []  # the indexes of the expectations that found their turn here
+        for index, wanted in enumerate(plan.expectations):
+            if wanted.is_for(transcript) and (wanted.turn or 1) <= len(self.turns):
+                turn = self.turns[(wanted.turn or 0) - 1]
+                turn.needs[:] = [fact for fact in turn.needs if fact.text != wanted.text]
+                turn.needs.append(turn.context.facts.expected(wanted.text))
+                self.checked.append(index)
+
+    def _add_turns(self, context: Context, billed: Iterator[BilledTurn]) -> None:
+        question, seen, steps = None, 0, context.steps
+        for request, needs in zip(requests_in(steps, context.memo.meter), context.facts.each_turn(), strict=True):
+            index, bill = request.position, next(billed)
+            question = next((s.head for s in reversed(steps[seen:index]) if s.head.role == "user"), question)
+            seen, model = index, self.plan.catalog.model(bill.model)
+            self.turns.append(ReplayTurn(bill.number, context, index, request.tokens, needs, question, bill, model))
+
+    @cached_property
+    def numbers(self) -> dict[Message, int]:
+        return message_numbers(self.transcript)
+
+    def requests(self, options: TrimOptions, skip: Container[int] = ()) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
+        """What `ctx trim` gives at each turn, but for the turns whose numbers are in `skip`."""
+        if summarizer := options.settings.summarizer:
+            options = replace(options, settings=replace(options.settings, summarizer=_PaidOnce(summarizer)))
+        for context, turns in groupby(self.turns, lambda turn: turn.context):
+            session = Session(context.transcript, self.model, context.memo, options)
+            for turn in turns:
+                if turn.number not in skip:
+                    yield turn, session.trim(session.sent_before(context.steps, turn.index), only_new=True)
+
+    def missing(self, turn: ReplayTurn, sent: set[Step]) -> list[Fact]:
+        """The turn's needs that nothing in this request holds."""
+        doubtful = [fact for fact in turn.needs if fact.holders.isdisjoint(sent)]
+        if not doubtful:
+            return []
+        written = "\n".join([self.texts[message] for step in sent - turn.context.logged for message in step.messages])
+        return [fact for fact in doubtful if not fact.is_in(written)]
+
+
+class _PaidOnce:
+    """In production a summary that is asked for again comes from the cache, so a row pays for it once."""
+
+    def __init__(self, summarizer: Summarizer) -> None:
+        self._summarizer = summarizer
+        self._written: dict[SummaryRequest, WrittenSummary] = {}
+
+    def summarize(self, request: SummaryRequest) -> WrittenSummary:
+        if request in self._written:
+            return self._written[request]
+        written = self._summarizer.summarize(request)
+        self._written[request] = replace(written, calls=())
+        return written

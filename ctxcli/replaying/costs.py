@@ -1,0 +1,130 @@
+"""What a trimmed request would have cost: the turn's bill, changed by what the trim changed.
+
+So the hidden prompt, the output, the reasoning and the cache misses of the real run are in every row.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import chain, filterfalse
+from operator import attrgetter
+
+from ctxcli.core.transcript import Step
+from ctxcli.core.usage import Usage
+from ctxcli.pricing import cache_for
+from ctxcli.replaying.conversation import Conversation, ReplayTurn
+from ctxcli.replaying.retention import Fact
+
+_HIT = 0.9  # of what could have been read; a request that read less missed the cache for a cause of its own
+_SHORT_NUMBER = re.compile(r"[0-9]{1,5}")
+_SENT = attrgetter("role", "texts", "calls", "call_id", "name", "media", "reasoning", "opaque")
+_CALL_TOKENS = 100  # the output of a request that only asks for something again
+
+
+class Costs:
+    """Prices requests for one conversation. Its caches count tokens as the meter does, and the bill scales them."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._blocks: dict[Step, list[int]] = {}
+        self.recorded = any(turn.billed.recorded for turn in conversation.turns)
+        self._scale = scale = conversation.billing.calibration.scale
+        # What each context's first request was billed beyond its logged messages, such as a system prompt.
+        self._prompts = {
+            turn.context: max(0, turn.billed.usage.input_tokens - round(scale * turn.tokens))
+            for turn in reversed(conversation.turns)
+        }
+        cache = CacheSimulation(conversation, self)
+        self.has_cache = cache.enabled
+        self.untrimmed = [cache.send(turn, turn.tokens, None) for turn in conversation.turns]
+
+    def scale(self, turn: ReplayTurn) -> float:
+        """Billed tokens for each counted one. Fewer where the client removed what the log still shows."""
+        billed, prompt = turn.billed.usage.input_tokens, self._prompts[turn.context]
+        return min(self._scale, (billed - prompt if billed > prompt else billed) / max(1, turn.tokens))
+
+    def hidden(self, turn: ReplayTurn) -> int:
+        """What was billed but is not in the log, in counted tokens."""
+        return max(0, round(turn.billed.usage.input_tokens / (self.scale(turn) or 1)) - turn.tokens)
+
+    def blocks(self, steps: Sequence[Step]) -> tuple[int, ...]:
+        """A number for each message, the same wherever a provider would be sent the same bytes."""
+        for step in filterfalse(self._blocks.__contains__, steps):
+            self._blocks[step] = [self._numbers.setdefault(_SENT(m), len(self._numbers)) for m in step.messages]
+        return tuple(chain.from_iterable(map(self._blocks.__getitem__, steps)))
+
+    def usage(self, turn: ReplayTurn, tokens: int, simulated: Usage) -> Usage:
+        """The turn's usage, had it sent these tokens, of which the row's cache made `simulated`."""
+        billed, scale, untrimmed = turn.billed.usage, self.scale(turn), self.untrimmed[turn.number - 1]
+        sent = billed.input_tokens + round(scale * (tokens - turn.tokens))
+        gain = round(scale * (simulated.cache_read - untrimmed.cache_read))
+        if billed.cache_read < _HIT * scale * untrimmed.cache_read:
+            gain = min(0, gain)
+        prompt = min(billed.cache_read, round(scale * min(simulated.cache_read, self.hidden(turn))))
+        read = min(sent, max(billed.cache_read + gain, prompt))
+        like = billed if billed.cache_write or billed.cache_write_long else simulated
+        plain = rest = sent - read
+        if like.cache_write or like.cache_write_long:
+            plain = min(
+                rest, max(0, billed.plain_input + round(scale * (simulated.plain_input - untrimmed.plain_input)))
+            )
+        long = (rest - plain) * like.cache_write_long // max(1, like.cache_write + like.cache_write_long)
+        return replace(
+            billed, plain_input=plain, cache_read=read, cache_write=rest - plain - long, cache_write_long=long
+        )
+
+    def fetching_again(self, turn: ReplayTurn, usage: Usage, missing: Sequence[Fact]) -> float | None:
+        """An agent that lacks a fact makes one more request, and is sent the message that held it once more."""
+        # A short number, such as a line to read from, matches earlier text by chance.
+        wanted = (fact for fact in missing if fact.said_before(turn.index) and not _SHORT_NUMBER.fullmatch(fact.text))
+        sources = [next(place for place in reversed(fact.places) if place[0] < turn.index) for fact in wanted]
+        if not (sources and turn.acts):
+            return 0.0
+        steps, meter = turn.context.steps, turn.context.memo.meter
+        size = max(meter.steps([steps[index]])[0][steps[index].messages.index(message)] for index, message in sources)
+        size, read = round(size * self.scale(turn)), usage.input_tokens if self.has_cache else 0
+        bucket = "cache_write_long" if usage.cache_write_long else "cache_write" if usage.cache_write else "plain_input"
+        extra = Usage(usage.input_tokens - read, read, output=_CALL_TOKENS, terms=usage.terms)
+        return turn.model.cost(replace(extra, **{bucket: getattr(extra, bucket) + size}), turn.billed.at)
+
+
+def price(turn: ReplayTurn, usage: Usage) -> float | None:
+    """The dollars of the turn with this usage. Whatever its bill has besides tokens stays in."""
+    billed = turn.billed
+    if usage == billed.usage:
+        return billed.cost_usd
+    new, old = turn.model.cost(usage, billed.at), turn.model.cost(billed.usage, billed.at)
+    return None if new is None or old is None or billed.cost_usd is None else billed.cost_usd + new - old
+
+
+def without_cache(usage: Usage) -> Usage:
+    return replace(usage, plain_input=usage.input_tokens, cache_read=0, cache_write=0, cache_write_long=0)
+
+
+class CacheSimulation:
+    """The prompt cache over one row's requests. Where usage is recorded, the bill says when it expired."""
+
+    def __init__(self, conversation: Conversation, costs: Costs) -> None:
+        self._conversation, self._costs = conversation, costs
+        self._empty()
+        self.enabled = self._cache is not None
+        self._tools = conversation.transcript.envelopes[0].tools
+        self._sent = 0  # steps in the last request, if it was the whole history
+
+    def _empty(self) -> None:
+        of = self._conversation
+        self._cache = cache_for(of.plan.cache, of.model, of.transcript, of.billing.meter.request)
+
+    def send(self, turn: ReplayTurn, tokens: int, steps: Sequence[Step] | None) -> Usage:
+        """How the cache takes a request. No `steps` stands for the whole history, at this and every earlier turn."""
+        if (tools := turn.context.transcript.envelope.tools) is not self._tools and tools != self._tools:
+            self._empty()  # tools come first in a request, so nothing is shared
+        self._tools, total, meter = tools, tokens + self._costs.hidden(turn), turn.context.memo.meter
+        at = None if self._costs.recorded else turn.billed.at
+        if self._cache is None:
+            return Usage(total)
+        if steps is None and len(self._conversation.contexts) == 1:  # it only grew, so needs no comparing
+            added, self._sent = meter.steps(turn.context.steps[self._sent : turn.index]), turn.index
+            return self._cache.send_sharing(total - sum(map(sum, added)), total, at)
+        steps = turn.history if steps is None else steps
+        return self._cache.send(self._costs.blocks(steps), tuple(chain.from_iterable(meter.steps(steps))), total, at)

@@ -1,0 +1,130 @@
+"""A quick first pass over the logs, to choose budgets and to find the assistant's boilerplate."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+
+from ctxcli.core.transcript import Transcript, is_turn
+from ctxcli.engine.budget import budget_for
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.retention import NeededFacts, Phrase, Texts
+from ctxcli.tokens import meter_for, requests_in
+
+_USUAL_SHARE = 1 / 3  # of a typical conversation's history
+_SHORTENED = 48  # tokens that are enough for any message that may be shortened
+_RARE = 0.1
+_MOST_COMPARED = 2000  # conversations
+# In how many conversations, and in what share of them, a value must be, by who first said it. What the assistant comes
+# up with again and again, it knows by heart. What a tool gave it can recur by chance, as a price does.
+_BOILERPLATE = {"assistant": (3, 0.01), "tool": (10, 0.2)}
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """One conversation. Its sizes are left at zero where the budgets are given."""
+
+    fingerprint: bytes  # the same for copies of a conversation
+    turns: int
+    phrases: frozenset[Phrase]
+    sent: int = 0  # tokens, over all requests
+    peak: int = 0
+    prompt: int = 0  # the system prompt and tool definitions
+    least: int = 0  # the smallest budget that every request can be made to fit
+    most: int | None = None  # what the model's window allows
+
+
+def fingerprint(transcript: Transcript) -> bytes:
+    digest = blake2b(digest_size=8)
+    for message in transcript.messages:
+        digest.update(message.text.encode(errors="replace"))
+    return digest.digest()
+
+
+def outline_of(plan: Plan, transcript: Transcript) -> Outline:
+    turns = sum(is_turn(step) for context in transcript.contexts for step in context)
+    outline = Outline(fingerprint(transcript), turns, frozenset(NeededFacts(transcript.steps, Texts()).phrases()))
+    if plan.budgets:
+        return outline
+    model = plan.catalog.model_for(transcript, plan.model)
+    meter = meter_for(model, transcript.envelope)
+    requests = [request.tokens for context in transcript.contexts for request in requests_in(context, meter)]
+    added = [*(f"{key}: {value}" for key, value in plan.options.pins * 2), plan.options.instruction or ""]
+    pins = sum(meter.texts(added)) + _SHORTENED * any(added)
+    prompt = least = 0
+    for context in transcript.contexts:
+        leading = [step for step in context[:1] if step.head.is_system]
+        fixed = meter.request(leading) - sum(map(sum, meter.steps(leading))) + pins
+        question = newest = 0
+        for step, sizes in zip(context, meter.steps(context), strict=True):
+            if is_turn(step):
+                prompt, least = max(prompt, fixed), max(least, fixed + question + newest)
+            if step.head.is_system or any(message.log.pinned for message in step.messages):
+                fixed += sum(sizes)
+            elif step.head.role == "user":
+                question, newest = min(sizes[0], _SHORTENED), 0
+            elif step.head.calls:
+                newest = sizes[0] + meter.current_turn_extra(step) + sum(min(size, _SHORTENED) for size in sizes[1:])
+    most = budget_for(transcript, model, meter, plan.options) if model.window else None
+    return replace(outline, sent=sum(requests), peak=max(requests, default=0), prompt=prompt, least=least, most=most)
+
+
+@dataclass
+class Overview:
+    """All conversations, as histograms that stay small however many there are."""
+
+    turns: int = 0
+    compared: set[bytes] = field(default_factory=set)  # the distinct conversations whose phrases are counted
+    phrases: Counter[Phrase] = field(default_factory=Counter)
+    peaks: Counter[int] = field(default_factory=Counter)
+    histories: Counter[int] = field(default_factory=Counter)
+    prompts: Counter[int] = field(default_factory=Counter)
+    floors: Counter[int] = field(default_factory=Counter)
+    most: float = math.inf
+
+    @classmethod
+    def of(cls, outlines: Iterable[Outline]) -> "Overview":
+        """Each conversation weighs as much as it sent, since that is where the money goes."""
+        whole = cls()
+        for one in outlines:
+            whole.turns += one.turns
+            whole.peaks[one.peak] += one.sent
+            whole.histories[one.peak - one.prompt] += one.sent
+            whole.prompts[one.prompt] += one.sent
+            whole.floors[one.least] += one.sent
+            whole.most = min(whole.most, one.most or math.inf)
+            if one.fingerprint not in whole.compared and len(whole.compared) < _MOST_COMPARED:
+                whole.compared.add(one.fingerprint)
+                whole.phrases.update(one.phrases)
+        return whole
+
+    def boilerplate(self) -> frozenset[Phrase]:
+        """What the assistant says in many conversations. Nothing that the user brought up counts."""
+        least = {role: max(count, share * len(self.compared)) for role, (count, share) in _BOILERPLATE.items()}
+        return frozenset(phrase for phrase, count in self.phrases.items() if count >= least.get(phrase[1], math.inf))
+
+    def budget(self, share: float = _USUAL_SHARE) -> int:
+        """Room for the prompt and this share of a typical history, and for what must stay."""
+        floor = max(self.floors, default=0)
+        if floor >= _quantile(self.peaks, 0.5):  # one huge request must not leave the rest untrimmed
+            floor = _quantile(self.floors, 1 - _RARE)
+        wanted = _quantile(self.prompts, 0.5) + share * _quantile(self.histories, 0.5)
+        return self.rounded(max(wanted, floor, 1))
+
+    def roomy(self) -> int:
+        """A budget that trims nothing, unless the window demands it."""
+        return self.rounded(max(self.peaks, default=0) or 1)
+
+    def rounded(self, tokens: float) -> int:
+        """Up to two figures, but no more than the window allows."""
+        step = 10 ** max(0, len(str(math.ceil(tokens))) - 2)
+        return int(min(math.ceil(tokens / step) * step, self.most))
+
+
+def _quantile(weights: Counter[int], share: float) -> int:
+    left = share * weights.total()
+    for value in sorted(weights):
+        if (left := left - weights[value]) <= 0:
+            return value
+    return 0

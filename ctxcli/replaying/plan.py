@@ -1,0 +1,61 @@
+"""What a replay is to compare, and how to count it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ctxcli.core.config import Config
+from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.strategies import PRESETS, Strategy, find_strategy
+from ctxcli.pricing import Catalog, Model
+from ctxcli.replaying.expectations import Expectation
+from ctxcli.replaying.retention import Phrase
+
+NO_TRIMMING = "none"
+_ALL = "all"
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: TrimOptions = field(default_factory=TrimOptions)  # what all rows share
+    strategies: tuple[Strategy, ...] = tuple(PRESETS.values())
+    budgets: tuple[int, ...] = ()  # none: choose one that the logs exceed
+    modes: tuple[bool, ...] = (False, True)  # the values of `stable`
+    catalog: Catalog = field(default_factory=Catalog)
+    model: str | None = None
+    cache: str = "auto"
+    summary_model: Model | None = None  # prices the calls of the summarizer in `options`
+    expectations: tuple[Expectation, ...] = ()
+    list_lost: bool = False
+    for_page: bool = False  # keep a few figures of every conversation, by which to choose those to show
+    recount: bool = False  # ignore recorded usage
+    exact: bool = False  # trim every turn, however long a conversation is
+    # A first pass over the logs fills in the rest.
+    budget_chosen: bool = False
+    boilerplate: frozenset[Phrase] = frozenset()
+    turns: int = 0
+
+    @property
+    def candidates(self) -> list[TrimOptions]:
+        """The options of each row but `none`."""
+        shared = self.options
+        return [
+            replace(shared, strategy=strategy, max_tokens=budget, settings=replace(shared.settings, stable=stable))
+            for budget in self.budgets
+            for strategy in self.strategies
+            for stable in self.modes
+        ]
+
+    @property
+    def calls_a_model(self) -> bool:
+        return bool(self.options.settings.summarizer or self.options.settings.labeller)
+
+
+def strategies_named(names: Sequence[Any], config: Config) -> tuple[Strategy, ...]:
+    """No names, or `all`: the presets and the strategies in `ctx.toml`. `none` is always there, named or not."""
+    wanted: list[Any] = []
+    for name in names or [_ALL]:
+        word = str(name).strip().lower()
+        wanted += [*PRESETS, *config.strategies] if word == _ALL else [] if word == NO_TRIMMING else [name]
+    found = (find_strategy(name, config) for name in wanted)
+    return tuple({strategy.name: strategy for strategy in found}.values())

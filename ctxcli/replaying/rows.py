@@ -1,0 +1,144 @@
+"""What replay measures for one strategy, in a form that adds up over conversations."""
+
+from dataclasses import dataclass, field
+from operator import add
+from typing import NamedTuple
+
+from ctxcli.core.transcript import Json
+from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.strategies import stage_entry
+from ctxcli.replaying.plan import NO_TRIMMING
+
+_COUNTS = (
+    *("requests", "input_tokens", "cached_tokens", "output_tokens", "overflows", "trimmed_requests"),
+    *("facts_needed", "facts_kept", "expectations", "expectations_met", "summary_calls"),
+)
+_DOLLARS = ("cost_usd", "uncached_cost_usd", "summary_cost_usd", "refetch_cost_usd")
+
+
+@dataclass(frozen=True, slots=True)
+class LostFact:
+    """A needed fact that was not in the request."""
+
+    conversation: str
+    turn: int
+    question: str
+    fact: str
+    source_role: str | None  # None for an expectation that the log never held
+    source_message: int | None  # its position in the conversation, from 1
+    source_line: int | None
+    source_text: str
+    stage: str
+    expected: bool
+
+
+class StageFigures(NamedTuple):
+    messages_removed: int = 0  # logged messages, each counted once however often this stage removed it
+    messages_shortened: int = 0
+    tokens_saved: int = 0  # over all requests, less what the stage's notes added
+    summaries_written: int = 0
+
+
+class Spread(NamedTuple):
+    """Sums of squares over conversations, which say how far retention could move on others like them."""
+
+    conversations: int = 0  # that needed any fact
+    kept: int = 0
+    both: int = 0
+    needed: int = 0
+
+
+@dataclass
+class Row:
+    name: str = NO_TRIMMING
+    max_tokens: int | None = None
+    stable: bool = False
+    pipeline: list[Json] = field(default_factory=list)
+    requests: int = 0
+    trimmed_requests: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    uncached_cost_usd: float | None = 0.0
+    summary_calls: int = 0
+    summary_cost_usd: float | None = 0.0
+    refetch_cost_usd: float | None = 0.0  # of fetching again what an agent needed and lacked
+    peak_tokens: int = 0
+    overflows: int = 0
+    facts_needed: int = 0
+    facts_kept: int = 0
+    expectations: int = 0
+    expectations_met: int = 0
+    user_words: int = 0  # said before each trimmed request, summed over them
+    user_words_kept: int = 0
+    sampled: bool = False  # some of its turns are estimated from others
+    stages: dict[str, StageFigures] = field(default_factory=dict)
+    lost: list[LostFact] = field(default_factory=list)
+    spread: Spread = field(default_factory=Spread)
+
+    @classmethod
+    def of(cls, options: TrimOptions) -> "Row":
+        stages = [stage_entry(stage) for stage in options.strategy.stages]
+        return cls(options.strategy.name, options.max_tokens, options.settings.stable, stages)
+
+    @property
+    def trims(self) -> bool:
+        return self.max_tokens is not None
+
+    @property
+    def budget_too_small(self) -> bool:
+        """More requests overflow than are trimmed. They count untrimmed, so the row's figures flatter it."""
+        return self.overflows > self.trimmed_requests
+
+    @property
+    def retention(self) -> float | None:
+        return self.facts_kept / self.facts_needed if self.facts_needed else None
+
+    @property
+    def user_kept(self) -> float:
+        return self.user_words_kept / self.user_words if self.user_words else 1.0
+
+    @property
+    def net_cost_usd(self) -> float | None:
+        return plus(self.cost_usd, self.refetch_cost_usd)
+
+    @property
+    def retention_error(self) -> float:
+        """The standard error of `retention`. A conversation's facts go together, so it is one sample."""
+        count, share = self.spread.conversations, self.retention or 0
+        if count < 2:
+            return 0.0
+        squares = self.spread.kept - 2 * share * self.spread.both + share**2 * self.spread.needed
+        return float((max(0.0, squares) * count / (count - 1)) ** 0.5 / self.facts_needed)
+
+    def add(self, one: "Row") -> None:
+        """Take in the row of one more conversation."""
+        for name in (*_COUNTS, "user_words", "user_words_kept"):
+            setattr(self, name, getattr(self, name) + getattr(one, name))
+        for name in _DOLLARS:
+            setattr(self, name, plus(getattr(self, name), getattr(one, name)))
+        self.peak_tokens = max(self.peak_tokens, one.peak_tokens)
+        self.sampled |= one.sampled
+        self.lost += one.lost
+        for name, figures in one.stages.items():
+            self.stages[name] = StageFigures(*map(add, self.stages.get(name, StageFigures()), figures))
+        kept, needed = one.facts_kept, one.facts_needed
+        self.spread = Spread(*map(add, self.spread, (needed > 0, kept**2, kept * needed, needed**2)))
+
+    def identity(self) -> Json:
+        return {"name": self.name, "max_tokens": self.max_tokens, "stable": self.stable}
+
+    def figures(self) -> Json:
+        """Everything that fits in a cell."""
+        fields = ("cost_usd", "uncached_cost_usd", "summary_cost_usd", "retention", "peak_tokens", *_COUNTS)
+        return self.identity() | self.rounded(*fields)
+
+    def rounded(self, *names: str) -> Json:
+        values = {name: getattr(self, name) for name in names}
+        return {n: round(v, 10 if n.endswith("usd") else 6) if isinstance(v, float) else v for n, v in values.items()}
+
+
+def plus(total: float | None, more: float | None) -> float | None:
+    """A sum with an unknown part is unknown."""
+    return None if total is None or more is None else total + more

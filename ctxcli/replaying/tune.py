@@ -1,0 +1,192 @@
+"""Searches strategies, budgets and options on some conversations, and reports the winner on the others."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from heapq import nsmallest
+
+from ctxcli.core.errors import CtxError
+from ctxcli.core.transcript import Transcript
+from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.strategies import STAGES, Strategy
+from ctxcli.engine.view import Settings
+from ctxcli.input.rereadable import Logs
+from ctxcli.replaying.overview import Outline, Overview, fingerprint, outline_of
+from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.play import PlayedConversation, play_all
+from ctxcli.replaying.recommendation import expense, forgetful, harmful, worth_trimming
+from ctxcli.replaying.result import Replay
+from ctxcli.replaying.rows import Row
+from ctxcli.replaying.run import check_expectations, nothing_to_replay
+
+ENOUGH_HELD_OUT = 5  # conversations that needed a fact
+_MOST_CONVERSATIONS = 300
+_HELD_OUT_ONE_IN = 3
+_SHARES = (0.1, 0.25, 0.5)  # of a typical history, as budgets
+_REFINED = (3, 1)  # how many of the leading strategies each round varies
+_SURE = 1.65  # standard errors: 95% sure, on one side
+_MAIN_OPTIONS: dict[str, tuple[float, ...]] = {
+    "keep": (1, 6),
+    "values": (0, 6, 16),
+    "keep_turns": (2, 4, 10),
+    "note_tokens": (300, 1200),
+    "max_messages": (10, 40),
+    "recent_share": (0.15, 0.5),
+    "decay": (0.2, 0.8),
+}
+_MIN_MESSAGES = (2, 4, 12)
+
+
+@dataclass(frozen=True)
+class Goal:
+    min_retention: float | None = None
+    max_cost: float | None = None  # dollars per request, on average
+
+    def met_by(self, row: Row, errors: float = 0) -> bool:
+        """`errors` asks for that many standard errors to spare."""
+        retention = 1.0 if row.retention is None else row.retention - errors * row.retention_error
+        cheap = self.max_cost is None or (row.net_cost_usd or 0) <= self.max_cost * row.requests
+        return cheap and retention >= (self.min_retention or 0) and not (row.trims and row.budget_too_small)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    goal: Goal
+    options: TrimOptions  # the winner, or the nearest miss
+    tried: int
+    searched: Replay  # no trimming and the winner
+    held_out: Replay | None
+
+    @property
+    def found(self) -> bool:
+        return self.goal.met_by(self.searched.rows[1])
+
+    @property
+    def worthwhile(self) -> bool:
+        """Whether the winner is better than not trimming. It always is if not trimming fails the goal."""
+        none, winner = self.searched.rows
+        return not self.goal.met_by(none) or (worth_trimming(winner, none) and not forgetful(winner, [], none))
+
+    @property
+    def harmful(self) -> bool:
+        none, winner = self.searched.rows
+        return not self.worthwhile and harmful(winner, none)
+
+    @property
+    def confirmed(self) -> bool | None:
+        return self.goal.met_by(self.held_out.rows[1]) if self.held_out else None
+
+    @property
+    def too_few(self) -> bool:
+        return self.held_out is None or self.held_out.rows[1].spread.conversations < ENOUGH_HELD_OUT
+
+
+def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
+    outlines = _sample(logs, plan)
+    plan = replace(plan, boilerplate=Overview.of(outlines).boilerplate())
+    held = frozenset(one.fingerprint for one in outlines[1::_HELD_OUT_ONE_IN])
+    outlines = [one for one in outlines if one.fingerprint not in held]
+    searched, overview = frozenset(one.fingerprint for one in outlines), Overview.of(outlines)
+    budgets = plan.budgets or tuple(sorted({*map(overview.budget, _SHARES), overview.roomy()}))
+    broad = _replay(logs, plan, replace(plan, budgets=budgets).candidates, searched, "Searching")
+    if goal.max_cost is not None and broad.rows[0].cost_usd is None:
+        hint = "Pass --input-price and --output-price."
+        raise CtxError(f"--max-cost needs the price of {', '.join(broad.models)}, which is unknown", hint=hint)
+    none = broad.rows[0]
+    tried = list(zip(broad.candidates, broad.rows[1:], strict=True))
+    vary_recent = plan.options.settings.min_messages == Settings().min_messages  # a number that the user chose stays
+    for strategies in _REFINED:
+        known = [options for options, _ in tried]
+        nearby = () if plan.budgets else sorted({options.max_tokens or 0 for options in known})
+        variants = [
+            new
+            for best in _leaders(tried, none, goal)[:strategies]
+            for new in _variants(best, nearby, overview, vary_recent)
+        ]
+        variants = [new for index, new in enumerate(variants) if new not in (*known, *variants[:index])]
+        fine = _replay(logs, plan, variants, searched, "Refining")
+        tried += zip(fine.candidates, fine.rows[1:], strict=True)
+    winner, row = _ranked(tried, none, goal)[0]
+    checked = _replay(logs, plan, [winner], held, "Checking") if held else None
+    if len(searched) + len(held) < _MOST_CONVERSATIONS:  # otherwise some are about conversations outside the sample
+        check_expectations(plan, broad.checked | (checked.checked if checked else set()))
+    result = replace(broad, candidates=[winner], warnings=Counter())
+    result.rows = [none, row]
+    return Tuning(goal, winner, len(tried), result, checked)
+
+
+def _sample(logs: Logs, plan: Plan) -> list[Outline]:
+    """Distinct conversations in an order that is random but repeatable, so that copies fall on the same side."""
+    kept: dict[bytes, Outline] = {}
+    for one in logs.each(partial(outline_of, plan), "Sizing"):
+        if one.turns:
+            kept[one.fingerprint] = one
+        if len(kept) > 2 * _MOST_CONVERSATIONS:
+            kept = {key: kept[key] for key in nsmallest(_MOST_CONVERSATIONS, kept)}
+    if not kept:
+        raise nothing_to_replay()
+    return [kept[key] for key in nsmallest(_MOST_CONVERSATIONS, kept)]
+
+
+def _replay(logs: Logs, plan: Plan, candidates: list[TrimOptions], among: frozenset[bytes], task: str) -> Replay:
+    result = Replay(plan, candidates)
+    for one in logs.each(partial(_replay_if_among, plan, candidates, among), task, len(candidates)):
+        if one:
+            result.add(one)
+    return result
+
+
+def _replay_if_among(
+    plan: Plan, candidates: list[TrimOptions], among: frozenset[bytes], transcript: Transcript
+) -> PlayedConversation | None:
+    return play_all(plan, candidates, transcript) if fingerprint(transcript) in among else None
+
+
+def _ranked(tried: list[tuple[TrimOptions, Row]], none: Row, goal: Goal) -> list[tuple[TrimOptions, Row]]:
+    """Best first. The best of many is flattered by luck, so a winner should clear its floor with room to spare."""
+    rows = [row for _, row in tried]
+    spent, rivals = expense(rows), [row for row in rows if goal.met_by(row)]
+
+    def rank(pair: tuple[TrimOptions, Row]) -> tuple[float, ...]:
+        row = pair[1]
+        met = goal.met_by(row)
+        affordable = replace(goal, min_retention=None).met_by(row)
+        by_cost = (met and goal.min_retention is not None) or not affordable
+        order = (spent(row), -row.facts_kept) if by_cost else (-row.facts_kept, spent(row))
+        sound = (row.overflows, -row.expectations_met)
+        doubtful = (forgetful(row, rivals, none), not goal.met_by(row, errors=_SURE))
+        return (not met, not affordable, *sound, *doubtful, *order, not row.stable)
+
+    return sorted(tried, key=rank)
+
+
+def _leaders(tried: list[tuple[TrimOptions, Row]], none: Row, goal: Goal) -> list[TrimOptions]:
+    """The best of each strategy, best first."""
+    leaders: dict[str, TrimOptions] = {}
+    for options, _ in _ranked(tried, none, goal):
+        leaders.setdefault(options.strategy.name, options)
+    return list(leaders.values())
+
+
+def _variants(
+    options: TrimOptions, budgets: Sequence[int], overview: Overview, vary_recent: bool
+) -> Iterator[TrimOptions]:
+    """One change at a time: the budget, a main option of a stage, or the number of recent messages."""
+    if (budget := options.max_tokens or 0) in budgets:
+        at = budgets.index(budget)
+        for other in budgets[max(0, at - 1) : at + 2]:
+            for share in (1 / 3, 2 / 3):
+                between = budget + share * (other - budget)
+                yield replace(options, max_tokens=overview.rounded(between))
+    stages = options.strategy.stages
+    for index, stage in enumerate(stages):
+        for field in dataclasses.fields(stage):
+            usual = _MAIN_OPTIONS.get(field.name, ()) if type(stage) in STAGES.values() else ()
+            for value in field.metadata.get("tries") or usual:
+                changed = (*stages[:index], replace(stage, **{field.name: value}), *stages[index + 1 :])
+                if changed != stages:
+                    yield replace(options, strategy=Strategy(options.strategy.name, changed))
+    for count in _MIN_MESSAGES if vary_recent else ():
+        yield replace(options, settings=replace(options.settings, min_messages=count))
