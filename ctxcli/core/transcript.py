@@ -5,7 +5,8 @@ one tool result, or one stretch of user text. Its `raw` is whatever its format n
 Messages and steps compare by identity, so they serve as cheap dictionary keys.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -16,6 +17,9 @@ Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 SYNTHETIC = "ctx:"  # starts the neutral id of a call that has none in the log
+_TITLE_CHARS = 80
+# Agents put tagged blocks and a folder's rules in the user's turn.
+_ADDED_BY_AGENT = re.compile(r"\s*(?:<([a-z][\w-]*[_-][\w-]*)[ >].*?</\1>|# AGENTS\.md instructions.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,8 @@ class LogFields:
     intent: str | None = None
     sent_tokens: int | None = None  # on a reply whose request was trimmed after it was logged: the tokens left
     billed: bool = True  # False for a reply that is only repeated as history and was paid for elsewhere
+    agent: str | None = None  # on a reply: the subagent, or a trace's named agent, that made the request
+    branch: str | None = None  # on a reply: the git branch that the agent was on
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +191,14 @@ class Transcript:
     user: str | None = None  # the end user whom the log names
     project: str | None = None  # an agent's working folder, or the service or project that a trace names
     earlier_envelopes: tuple[Envelope, ...] = ()  # one for each earlier context, where the log records them
+    own_title: str | None = None  # the name that its application gave it
+
+    @property
+    def title(self) -> str | None:
+        """The application's own title, else the start of the user's first message."""
+        heads = (step.head for steps in self.contexts for step in steps)
+        said = (text for head in heads if head.role == "user" and not head.log.type for text in head.texts)
+        return title_from([self.own_title or ""]) or title_from(said)
 
     @property
     def messages(self) -> list[Message]:
@@ -202,6 +216,17 @@ class Transcript:
     def place(self, message: Message | None = None) -> str:
         line = message.line if message and message.line else self.line
         return f"{self.path}:{line}" if self.path and line else self.path or self.id
+
+
+def title_from(texts: Iterable[str]) -> str | None:
+    """One short line from the first of these texts that has words which an agent did not add."""
+    for text in texts:
+        start = 0
+        while added := _ADDED_BY_AGENT.match(text, start):
+            start = added.end()
+        if line := " ".join(text[start:].lstrip()[: 10 * _TITLE_CHARS].split()):
+            return line if len(line) <= _TITLE_CHARS else f"{line[: _TITLE_CHARS - 1].rstrip()}…"
+    return None
 
 
 def is_turn(step: Step) -> bool:

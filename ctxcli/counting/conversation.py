@@ -46,6 +46,7 @@ def bill_of(billing: Billing, turns: list[Turn], span: Span = _ALWAYS, from_mess
         totals=Totals.of(within, bool(billing.model.periods), exact),
         user=transcript.user,
         project=transcript.project,
+        title=transcript.title,
         undated=sum(turn.at is None for turn in turns) if span.bounded else 0,
         warnings=(*billing.warnings, *doubts) if within or not span.bounded else (),
     )

@@ -149,6 +149,7 @@ class Bill:
     project: str | None = None
     undated: int = 0  # requests that are left out, as they have no time by which to select them
     warnings: tuple[str, ...] = ()
+    title: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -186,6 +187,8 @@ class Count(Bill):
         billed = self.billed_usd
         return {
             "id": self.id,
+            "title": self.title,
+            **({"project": self.project} if self.project else {}),
             "model": self.model.name,
             "exact": self.exact,
             "context_tokens": self.context_tokens,

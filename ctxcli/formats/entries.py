@@ -121,6 +121,7 @@ class Converted:
     user: str | None = None
     project: str | None = None
     settings: Json = field(default_factory=dict)  # the request's other fields, such as its tools
+    title: str | None = None
 
 
 def refuse_stray_text(raw: Json, expected: str, api_keys: Set[str], may_be_silent: bool = False) -> None:

@@ -69,13 +69,13 @@ def _read(
     name = format or format_of(entries.values, body, key, exchanges.response_of(record))
     reader, wire = FORMATS[name], wire_of(name)
     id, model = identifier(record, *_ID_KEYS), optional(body, wire.model_key or "model", str)
-    user, project = user_of(record), project_of(record)
+    user, project, title = user_of(record), project_of(record), identifier(record, "title")
     shape: Literal["array", "record", "request"] = "record" if key else "array"
     if isinstance(reader, Application):
         converted = reader.convert(entries, body)
         contexts, id, model = [found for found in converted.contexts if found], id or converted.id, converted.model
         model = model or _last_model(contexts)
-        user, project = converted.user or user, converted.project or project
+        user, project, title = converted.user or user, converted.project or project, converted.title or title
         if not contexts:
             raise NoMessages("it holds no messages", entries.place)
         shape, record = "request", ({"model": model} if model else {}) | converted.settings
@@ -119,6 +119,7 @@ def _read(
         *warnings,
         user=user,
         project=project,
+        own_title=title,
     )
 
 

@@ -29,7 +29,8 @@ def convert(entries: Entries, record: Json) -> Converted:
     current = identifier(record, "current_leaf_message_uuid")
     paths = branches(parents, current if current in parents else None)
     contexts = billed_once([message for id in path for message in messages[id]] for path in paths)
-    return Converted(contexts, optional(record, "model", str), user=identifier(child(record, "account"), "uuid"))
+    user = identifier(child(record, "account"), "uuid")
+    return Converted(contexts, optional(record, "model", str), user=user, title=identifier(record, "name"))
 
 
 def _wires(raw: Json, position: int) -> Iterator[Json]:

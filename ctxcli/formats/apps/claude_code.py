@@ -12,6 +12,8 @@ from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, identifier, json_text, optional, required
 from ctxcli.formats.format import Application
 
+_TITLE_KEYS = ("customTitle", "aiTitle", "summary")  # the user's own comes first
+
 
 @dataclass(slots=True)
 class _Turn:
@@ -196,15 +198,16 @@ def billed_ids(events: Iterable[Json]) -> BilledIds:
 
 def convert(entries: Entries, record: Json) -> Converted:
     main, side, session, agent = _Thread(), _Thread(), None, None
-    folder = None
+    folder, titles = None, dict[str, str]()
     for event in entries:
         folder = folder or optional(event, "cwd", str)  # where it began, as the agent may change folder
+        titles |= {key: title for key in _TITLE_KEYS if (title := identifier(event, key))}
         (side if event.get("isSidechain") else main).add(event, entries)
         session, agent = identifier(event, "sessionId") or session, identifier(event, "agentId") or agent
     aside, own = billed_once(side.branches()), billed_once(main.branches())
     # A subagent's file carries its parent's session id.
     id = session if any(own) else agent and f"agent-{agent}"
-    return Converted([*aside, *own], id=id, project=folder)
+    return Converted([*aside, *own], id=id, project=folder, title=identifier(titles, *_TITLE_KEYS))
 
 
 FORMAT = Application("claude-code", anthropic.FORMAT, convert, is_event=is_event)
