@@ -9,7 +9,7 @@ from ctxcli.core.usage import Terms
 
 Api = Literal["chat", "responses", "anthropic", "gemini", "bedrock", "ai-sdk", "pydantic-ai"]
 ToolChoice = Literal["auto", "none", "required"]
-CacheMarks = Literal["system", "messages"]
+CacheMarks = Literal["system", "messages", "both"]
 
 _ALTERNATING_MODELS = re.compile(r"(?:mis|mix|minis|codes|devs|magis|pix)tral|gemma|llama-?2")
 
@@ -68,7 +68,8 @@ class Envelope:
     thinking: Literal["enabled", "adaptive"] | None = None
     task_budget: bool = False  # the model is told how many tokens the whole task may take
     replays_reasoning: bool | None = None  # whether earlier turns' reasoning is sent again; None leaves it to the model
-    cache_marks: CacheMarks | None = None  # how far the request's cache breakpoints reach
+    cache_marks: CacheMarks | None = None  # where the request has cache breakpoints; tools count as system
     cache_long_lived: bool = False  # it asks for the provider's longer cache lifetime
+    cache_in_memory: bool = False  # it asks OpenAI for minutes in place of a day
     cache_explicit: bool = False  # it switches off the caching that the provider does unasked
     price_terms: Terms = ()  # the service tier, speed and region that it asks for

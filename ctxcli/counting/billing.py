@@ -7,11 +7,12 @@ from ctxcli.core.transcript import Step, Transcript, is_turn
 from ctxcli.core.usage import Usage
 from ctxcli.counting.charges import charges_of
 from ctxcli.counting.result import Shares, Turn
-from ctxcli.pricing import Catalog, cache_for
+from ctxcli.pricing import Catalog, cache_for, cache_warning
 from ctxcli.tokens import Calibration, Meter, calibrate, is_exact, meter_for, requests_in
 
 _COLUMN = {"system": 0, "developer": 0, "user": 1, "assistant": 2, "tool": 3}
 _NO_SHARES = Shares()
+_WORTH_CACHING = 1024  # repeated tokens
 
 
 class Billing:
@@ -24,7 +25,7 @@ class Billing:
         self.cache = cache_for(cache, self.model, transcript, lambda steps: self.meter.request(steps))
         self.warnings = dict.fromkeys(filter(None, [self.model.warning]))
         self.warnings.update(dict.fromkeys(() if recount else transcript.usage_warnings))
-        self._cache_off = cache == "off"
+        self._cache_off, self._cache_warning = cache == "off", cache_warning(cache, self.model)
         self._catalog, self._named, self._recount = catalog, bool(name), recount
 
     @cached_property
@@ -68,20 +69,21 @@ class Billing:
         for steps, envelope in zip(self.transcript.contexts, self.transcript.envelopes, strict=True):
             # Tools come first in the prompt, so nothing is shared once they change.
             shared, restarted = self._shared_start(before, steps) if envelope.tools == tools else 0, number > 0
-            by_role, summed = [0, 0, 0, 0], 0
+            by_role, summed, previous = [0, 0, 0, 0], 0, None
             for reply, position, tokens in requests_in(steps, self.meter):
                 log, at = reply.messages[0].log, _time_of(steps, position)
                 reusable = 0 if log.model and model and log.model != model and not self._named else shared
                 model = log.model or model
+                added, previous = () if previous is None else steps[previous:position], position
                 if log.usage and not self._recount:
                     usage = log.usage
                     if self.cache:
                         self.cache.send_sharing(reusable, usage.input_tokens, at)
                 elif log.sent_tokens and not self._recount:  # a request that shrank was cut, and lost the cache
                     grew = self._billed(log.sent_tokens) >= shared
-                    usage = self._counted(reply, log.sent_tokens, reusable if grew else 0, at)
+                    usage = self._counted(reply, log.sent_tokens, reusable if grew else 0, at, added)
                 else:
-                    usage = self._counted(reply, tokens, reusable, at)
+                    usage = self._counted(reply, tokens, reusable, at, added)
                 sent, shares = usage.input_tokens, _NO_SHARES
                 if with_shares:
                     self._add_roles(by_role, steps[summed:position])
@@ -101,13 +103,15 @@ class Billing:
     def _billed(self, tokens: int) -> int:
         return round(tokens * self.calibration.scale) + self.calibration.hidden_tokens
 
-    def _counted(self, reply: Step, tokens: int, shared: int, at: float | None) -> Usage:
+    def _counted(self, reply: Step, tokens: int, shared: int, at: float | None, added: Sequence[Step]) -> Usage:
         sent, output = self._billed(tokens), round(self.meter.reply(reply) * self.calibration.scale)
         recorded = reply.messages[0].log.usage
         terms = recorded.terms if recorded else self.transcript.envelope.price_terms
+        if self._cache_warning and shared >= _WORTH_CACHING:
+            self.warnings[self._cache_warning] = None
         if self.cache is None:
             return Usage(sent, output=output, terms=terms)
-        split = self.cache.send_sharing(shared, sent, at)
+        split = self.cache.send_sharing(shared, sent, at, added)
         return Usage(
             split.plain_input, split.cache_read, split.cache_write, split.cache_write_long, output, terms=terms
         )

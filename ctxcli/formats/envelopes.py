@@ -70,8 +70,8 @@ def _read(wire: Wire, continues: bool, marks: CacheMarks | None, lifetime: str, 
         replays_reasoning=context == "all_turns" if context in ("all_turns", "current_turn") else None,
         price_terms=read_terms(record),
         cache_marks=marks,
-        cache_long_lived=(lifetime or options.get("ttl")) in _LONG_LIFETIMES
-        or record.get("prompt_cache_retention") == "24h",
+        cache_long_lived=(lifetime or options.get("ttl")) in _LONG_LIFETIMES,
+        cache_in_memory=record.get("prompt_cache_retention") in ("in_memory", "in-memory"),
         cache_explicit=options.get("mode") == "explicit",
     )
 
@@ -139,15 +139,24 @@ def asks_for_long_cache(body: _Object) -> bool:
 
 
 def _cache_marks(body: _Object) -> tuple[CacheMarks | None, str]:
-    """How far the last cache breakpoint reaches, and the lifetime that it names."""
+    """Where the request has cache breakpoints, and the lifetime that the last one names."""
     turns = body.get("messages") or body.get("input")
     prompt, history = [body.get("tools"), body.get("system")], [[body]]
     for turn in turns if isinstance(turns, list) else ():
         if isinstance(turn, dict) and isinstance(parts := turn.get("content"), list):
             (prompt if turn.get("role") in ("system", "developer") else history).append(parts)
-    for blocks in reversed((*prompt, *history)):
+    early, late = _last_mark(prompt), _last_mark(history)
+    if not (last := late or early):
+        return None, ""
+    return "both" if early and late else "messages" if late else "system", str(
+        _object(last, *_CACHE_MARKS).get("ttl") or ""
+    )
+
+
+def _last_mark(lists: list[Any]) -> _Object | None:
+    """The last block of these lists that bears a cache breakpoint."""
+    for blocks in reversed(lists):
         for block in reversed(blocks) if isinstance(blocks, list) else ():
             if isinstance(block, dict) and any(map(block.get, _CACHE_MARKS)):
-                reach: CacheMarks = "system" if any(blocks is early for early in prompt) else "messages"
-                return reach, str(_object(block, *_CACHE_MARKS).get("ttl") or "")
-    return None, ""
+                return block
+    return None

@@ -36,8 +36,10 @@ class CacheRule(NamedTuple):
     step: int = 1  # a hit is rounded down to a multiple of this
     lifetime: float = 5 * _MINUTE  # since last use
     automatic: bool = False
-    breakpoints: bool = False  # only a prefix at which a request ended is stored, and storing it is billed
+    breakpoints: bool = False  # only a prefix that ends at a breakpoint is stored, and storing it is billed
     long_lifetime: float | None = None  # what a request can ask for instead
+    look_back: int | None = None  # the content parts that a breakpoint checks for an entry, its own included
+    known: bool = True  # False where all of this is assumed
 
 
 def bare_name(name: str) -> str:
@@ -80,22 +82,25 @@ def limits(family: Family, listed: int | None) -> tuple[int | None, int | None]:
 
 
 @lru_cache(maxsize=256)
-def cache_rule(family: Family) -> CacheRule:
+def cache_rule(family: Family, marked: bool = False, in_memory: bool = False) -> CacheRule:
+    """The rule for a request with or without cache marks, and one that does or does not ask for in-memory retention."""
     maker, version, name = family
     if maker == "openai" and version >= 5.6:
         return CacheRule(lifetime=30 * _MINUTE, automatic=True, breakpoints=True, long_lifetime=12 * _HOUR)
     if maker == "openai":
-        lifetime = 24 * _HOUR if version == 5.5 else 10 * _MINUTE
-        longer = 24 * _HOUR if version == 4.1 or 5 <= version < 5.5 else None
-        return CacheRule(step=128, lifetime=lifetime, automatic=True, long_lifetime=longer)
+        # A day is the default on the models that offer it, and the only choice on gpt-5.5.
+        day_long = version == 5.5 or (not in_memory and (version == 4.1 or version >= 5))
+        return CacheRule(step=128, lifetime=24 * _HOUR if day_long else 10 * _MINUTE, automatic=True)
     if maker == "anthropic":
-        return CacheRule(_claude_cache_minimum(version, name), breakpoints=True, long_lifetime=_HOUR)
+        return CacheRule(_claude_cache_minimum(version, name), breakpoints=True, long_lifetime=_HOUR, look_back=20)
     if maker == "google":
         minimum = 4096 if version > 3 else 2048 if "pro" in name else 1024
         return CacheRule(minimum, automatic=version >= 2.5)
     if maker == "deepseek":
         return CacheRule(256, step=128, lifetime=12 * _HOUR, automatic=True)
-    return CacheRule()
+    if maker == "qwen":  # a mark switches the automatic cache off
+        return CacheRule(breakpoints=True, look_back=20) if marked else CacheRule(automatic=True)
+    return CacheRule(automatic=True, known=False)
 
 
 def _claude_cache_minimum(version: float, name: str) -> int:

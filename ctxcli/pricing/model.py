@@ -41,6 +41,14 @@ class Model:
         """Today's standard rates, lowest tier first."""
         return period_at(self.periods, None).tiers if self.periods else ()
 
+    @property
+    def cache_ratios(self) -> tuple[float, float, float]:
+        """The prices of a cache read, a write and a long-lived write, as multiples of plain input. 1 where unknown."""
+        if not (self.tiers and self.tiers[0].input):
+            return 1, 1, 1
+        plain, read, write, write_long = self.tiers[0].input_rates
+        return read / plain, write / plain, write_long / plain
+
     def period(self, terms: Terms, at: float | None) -> Period | None:
         """The rates on these terms at that time, or None where the price is unknown. The user's own never vary."""
         listing = listing_of(self.listed_as, terms) if terms and self.seller else None

@@ -4,20 +4,19 @@ So the hidden prompt, the output, the reasoning and the cache misses of the real
 """
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, filterfalse
-from operator import attrgetter
 
 from ctxcli.core.transcript import Step
 from ctxcli.core.usage import Usage
-from ctxcli.pricing import cache_for
+from ctxcli.pricing.cache import Block, blocks_of, cache_for
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.retention import Fact
+from ctxcli.tokens import Meter
 
 _HIT = 0.9  # of what could have been read; a request that read less missed the cache for a cause of its own
 _SHORT_NUMBER = re.compile(r"[0-9]{1,5}")
-_SENT = attrgetter("role", "texts", "calls", "call_id", "name", "media", "reasoning", "opaque")
 _CALL_TOKENS = 100  # the output of a request that only asks for something again
 
 
@@ -25,8 +24,7 @@ class Costs:
     """Prices requests for one conversation. Its caches count tokens as the meter does, and the bill scales them."""
 
     def __init__(self, conversation: Conversation) -> None:
-        self._numbers: dict[Hashable, int] = {}
-        self._blocks: dict[Step, list[int]] = {}
+        self._blocks: dict[Step, list[Block]] = {}
         self.recorded = any(turn.billed.recorded for turn in conversation.turns)
         self._scale = scale = conversation.billing.calibration.scale
         # What each context's first request was billed beyond its logged messages, such as a system prompt.
@@ -47,10 +45,9 @@ class Costs:
         """What was billed but is not in the log, in counted tokens."""
         return max(0, round(turn.billed.usage.input_tokens / (self.scale(turn) or 1)) - turn.tokens)
 
-    def blocks(self, steps: Sequence[Step]) -> tuple[int, ...]:
-        """A number for each message, the same wherever a provider would be sent the same bytes."""
-        for step in filterfalse(self._blocks.__contains__, steps):
-            self._blocks[step] = [self._numbers.setdefault(_SENT(m), len(self._numbers)) for m in step.messages]
+    def blocks(self, steps: Sequence[Step], meter: Meter) -> tuple[Block, ...]:
+        new = list(filterfalse(self._blocks.__contains__, steps))
+        self._blocks.update(zip(new, map(blocks_of, new, meter.steps(new)), strict=True))
         return tuple(chain.from_iterable(map(self._blocks.__getitem__, steps)))
 
     def usage(self, turn: ReplayTurn, tokens: int, simulated: Usage) -> Usage:
@@ -105,26 +102,20 @@ class CacheSimulation:
     """The prompt cache over one row's requests. Where usage is recorded, the bill says when it expired."""
 
     def __init__(self, conversation: Conversation, costs: Costs) -> None:
-        self._conversation, self._costs = conversation, costs
-        self._empty()
-        self.enabled = self._cache is not None
-        self._tools = conversation.transcript.envelopes[0].tools
-        self._sent = 0  # steps in the last request, if it was the whole history
-
-    def _empty(self) -> None:
-        of = self._conversation
+        of = self._conversation = conversation
+        self._costs = costs
         self._cache = cache_for(of.plan.cache, of.model, of.transcript, of.billing.meter.request)
+        self.enabled = self._cache is not None
+        self._sent = 0  # steps in the last request, if it was the whole history
 
     def send(self, turn: ReplayTurn, tokens: int, steps: Sequence[Step] | None) -> Usage:
         """How the cache takes a request. No `steps` stands for the whole history, at this and every earlier turn."""
-        if (tools := turn.context.transcript.envelope.tools) is not self._tools and tools != self._tools:
-            self._empty()  # tools come first in a request, so nothing is shared
-        self._tools, total, meter = tools, tokens + self._costs.hidden(turn), turn.context.memo.meter
+        total, meter = tokens + self._costs.hidden(turn), turn.context.memo.meter
         at = None if self._costs.recorded else turn.billed.at
         if self._cache is None:
             return Usage(total)
         if steps is None and len(self._conversation.contexts) == 1:  # it only grew, so needs no comparing
-            added, self._sent = meter.steps(turn.context.steps[self._sent : turn.index]), turn.index
-            return self._cache.send_sharing(total - sum(map(sum, added)), total, at)
-        steps = turn.history if steps is None else steps
-        return self._cache.send(self._costs.blocks(steps), tuple(chain.from_iterable(meter.steps(steps))), total, at)
+            added, self._sent = turn.context.steps[self._sent : turn.index], turn.index
+            return self._cache.send_sharing(total - sum(map(sum, meter.steps(added))), total, at, added)
+        blocks = self._costs.blocks(turn.history if steps is None else steps, meter)
+        return self._cache.send(blocks, total, at, turn.context.transcript.envelope.tools)

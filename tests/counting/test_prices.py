@@ -231,7 +231,7 @@ def cached_after(minutes, model, mark=None, **settings):
 
 def test_the_simulated_cache_follows_the_requests_settings():
     explicit = {"prompt_cache_options": {"mode": "explicit"}}
-    assert (cached_after(90, "gpt-5.1"), cached_after(90, "gpt-5.1", prompt_cache_retention="24h")) == (0, 5000)
+    assert (cached_after(90, "gpt-5.1", prompt_cache_retention="in_memory"), cached_after(90, "gpt-5.1")) == (0, 5000)
     assert (cached_after(1, "gpt-5.6"), cached_after(1, "gpt-5.6", **explicit)) == (5000, 0)
     assert (
         cached_after(90, "gpt-5.6", {"prompt_cache_breakpoint": {"mode": "explicit", "ttl": "12h"}}, **explicit) == 3000
