@@ -6,7 +6,7 @@ from dataclasses import replace
 from ctxcli.cli.command import command
 from ctxcli.cli.comparing import as_words, given
 from ctxcli.cli.flags import AsJson, HtmlFile, ModelName, Paths
-from ctxcli.cli.output import check_side_files, print_json, warn, warnings_given
+from ctxcli.cli.output import print_json, warn, warnings_given
 from ctxcli.core.config import Config
 from ctxcli.settings.groups import InputSettings, ModelSettings, TimeSettings
 
@@ -32,7 +32,6 @@ def audit(
       ctx audit logs/ --json | jq '.findings[0]'
     """
     source = replace(reading.source(paths, join=True), as_sent=True)
-    check_side_files(source.paths, html)
     from ctxcli.audit.logs import audit_logs
 
     found = audit_logs(source, limits.catalog(config), model, times.span(), warn)

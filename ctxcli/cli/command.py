@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer.core import TyperCommand
 
+from ctxcli.cli.guarding import guard_for
 from ctxcli.cli.output import warnings_given
 from ctxcli.core.checked import alternatives
 from ctxcli.core.config import Config
@@ -111,12 +112,15 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def invoke(context: typer.Context, config_file: None, **values: Any) -> None:
         warnings_given.clear()
+        flags = dict(values)
         members = {name: {member: values.pop(member) for member in names} for name, names in grouped.items()}
         for name, given in members.items():
             group = declared[name].annotation
             values[name] = context.obj if group is Config else group(**given)
         try:
-            function(**values)
+            reading = next((group for group in values.values() if isinstance(group, groups.InputSettings)), None)
+            with guard_for(flags, reading, context.obj).running():
+                function(**values)
         except NoInput:
             typer.echo(context.get_help(), err=True)
             raise typer.Exit(2) from None

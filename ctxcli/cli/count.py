@@ -8,7 +8,7 @@ import typer
 
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.flags import AsCsv, AsJson, FailOver, HtmlFile, Paths
-from ctxcli.cli.output import check_side_files, print_csv, print_json, tell, warn, warnings_given
+from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings.groups import BillingSettings, InputSettings, ModelSettings, TimeSettings
@@ -70,7 +70,6 @@ def count(
     if total and by:
         raise CtxError("--total and --by cannot be used together", hint="The table of --by ends with the total.")
     source = reading.source(paths, join=True)
-    check_side_files(source.paths, html)
     from ctxcli.counting.groups import Groups, keys_named
     from ctxcli.counting.job import CountJob, count_logs
 

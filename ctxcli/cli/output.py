@@ -1,14 +1,10 @@
 """Where a command's output goes: data to stdout or a named file, everything else to stderr."""
 
 import csv
-import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from decimal import Decimal
-from pathlib import Path
 
-from ctxcli.core.errors import CtxError
-from ctxcli.core.files import same_file
 from ctxcli.report.safe import printable, spreadsheet_cell
 
 _MOST_KEPT = 50
@@ -46,14 +42,3 @@ def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     return f"{Decimal(repr(value)).normalize():f}" if isinstance(value, float) else spreadsheet_cell(value)
-
-
-def check_side_files(logs: Sequence[str], *outputs: Path | None) -> None:
-    """Checks the files that `--html` and `--save` name, before any time or money is spent."""
-    for output in filter(None, outputs):
-        if any(same_file(log, output) for log in logs):
-            raise CtxError("it is one of the logs, and would be overwritten", str(output), "Name another file.")
-        if os.path.isdir(output):
-            raise CtxError("cannot write it: it is a folder", str(output), "Name a file.")
-        if not os.path.isdir(output.parent):
-            raise CtxError("cannot write it: its folder does not exist", str(output))

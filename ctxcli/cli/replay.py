@@ -12,7 +12,7 @@ import typer
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.comparing import CompareFlags, as_words, given, tell_warnings, watch
 from ctxcli.cli.flags import AsCsv, AsJson, HtmlFile, Paths
-from ctxcli.cli.output import check_side_files, print_csv, print_json, tell, warn, warnings_given
+from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings.groups import (
@@ -111,7 +111,6 @@ def replay(
     from ctxcli.replaying import baseline, run
     from ctxcli.settings.setup import trim_options, unused_flags, with_store_and_summary_model
 
-    check_side_files(source.paths, shown.html, gate.save)
     saved = baseline.load(gate.baseline) if gate.baseline else None
     memory.require_both()
     chosen = StrategySettings(stable=StrategySettings.value("stable", None, config))

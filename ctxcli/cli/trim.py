@@ -1,11 +1,11 @@
 """`ctx trim`."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -15,7 +15,8 @@ from ctxcli.cli.command import command, flag
 from ctxcli.cli.output import print_json, tell, warn
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.core.files import atomic_write, same_file
+from ctxcli.core.files import atomic_write
+from ctxcli.core.guard import identity
 from ctxcli.settings.groups import (
     InputSettings,
     LlmSettings,
@@ -41,6 +42,7 @@ class _Result(NamedTuple):
     warnings: tuple[str, ...] = ()
     explanation: str = ""
     refusal: CtxError | None = None
+    group: Mapping[str, Any] = {}  # the fields that tie a line of the log to this conversation
 
 
 @command
@@ -74,15 +76,22 @@ def trim(
     from ctxcli.settings.setup import TrimSetup
 
     memory.require_both()
+    layout = None
+    if out and identity(out) and identity(out) in map(identity, source.paths):
+        from ctxcli.input.in_place import plain_log_layout
+
+        layout = plain_log_layout(source, output.output)
+        output = replace(output, keep_metadata=True)
     setup = TrimSetup.of(chosen, output, shaping, llm, memory, models, config, warn)
     if setup.store:  # each conversation reads what those before it stored
         if source.scheduler or (source.jobs or 1) > 1:
             warn("with --memory, conversations are trimmed in one process, so --jobs and --scheduler are not used")
         source = replace(source, jobs=1, scheduler=None)
     results = each(partial(_trim_one, setup, explain), source, warn, effort=_EFFORT)
-    with _sink(out) as emit:
-        refused = _print_all(results, emit, message_lines=output.output == "jsonl")
-        if refused and out and any(same_file(path, out) for path in source.paths):
+    with _sink(out, as_array=bool(layout and layout.is_array)) as emit:
+        message_lines = layout.holds_messages if layout else output.output == "jsonl"
+        refused = _print_all(results, emit, message_lines, in_place=bool(layout))
+        if refused and layout:
             cause = "it is left as it was, since the conversations that cannot fit would be lost"
             raise CtxError(cause, str(out), "Write to another file.", Status.REFUSED)
     if refused:
@@ -91,6 +100,8 @@ def trim(
 
 def _trim_one(setup: "TrimSetup", explain: bool, transcript: "Transcript") -> _Result:
     """Runs in whichever process has the conversation."""
+    from ctxcli.input.in_place import group_fields
+
     try:
         done = setup.trim(transcript)
     except CtxError as error:
@@ -106,10 +117,12 @@ def _trim_one(setup: "TrimSetup", explain: bool, transcript: "Transcript") -> _R
         from ctxcli.report.explain import explanation
 
         told = explanation(transcript.id, setup.options.strategy.name, done)
-    return _Result(transcript.id, transcript.place(), done.request, warnings, told)
+    return _Result(transcript.id, transcript.place(), done.request, warnings, told, group=group_fields(transcript))
 
 
-def _print_all(results: Iterator[_Result], emit: Callable[[object], object], message_lines: bool) -> int:
+def _print_all(
+    results: Iterator[_Result], emit: Callable[[object], object], message_lines: bool, in_place: bool
+) -> int:
     """Returns how many conversations could not fit."""
     first = list(islice(results, 2))
     lone = len(first) == 1
@@ -129,7 +142,7 @@ def _print_all(results: Iterator[_Result], emit: Callable[[object], object], mes
             emit(result.request)
             continue
         for message in result.request:
-            emit(message if lone else {**message, "conversation_id": result.id})
+            emit(message | (result.group if in_place else {} if lone else {"conversation_id": result.id}))
     return refused
 
 
@@ -143,11 +156,16 @@ def _warn_sparingly(warning: str, place: str, seen: dict[str, int]) -> None:
 
 
 @contextmanager
-def _sink(path: Path | None) -> Iterator[Callable[[object], object]]:
+def _sink(path: Path | None, as_array: bool) -> Iterator[Callable[[object], object]]:
     if path is None or str(path) == "-":
         yield print_json
         return
     from ctxcli.core.jsonio import dumps
 
     with atomic_write(path) as stream:
-        yield lambda value: stream.write(dumps(value) + b"\n")
+        if as_array:
+            separators = chain([b"[\n"], repeat(b",\n"))
+            yield lambda value: stream.write(next(separators) + dumps(value))
+            stream.write(b"\n]\n")
+        else:
+            yield lambda value: stream.write(dumps(value) + b"\n")

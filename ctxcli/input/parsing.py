@@ -24,6 +24,7 @@ class ReadReport:
     warnings: list[str] = field(default_factory=list)
     skipped: int = 0
     first_skipped: str = ""
+    cut_off: bool = False  # its last line is still being written
     empty: str = ""  # the place of a log in which nothing was said
     failed: str = ""  # the place of a request that got no reply
     repeated: int = 0  # responses that an earlier file was billed for
@@ -72,6 +73,7 @@ def _parsed(log: RawLog, source: Source, report: ReadReport) -> list[tuple[RawVa
             if log.alone and log.kind == "record":
                 raise
             if isinstance(error, CutOff) and not raw.array:
+                report.cut_off = True
                 report.warnings.append(f"{error.place}: the last line is cut off, and was left out")
             else:
                 report.skip(error, source)

@@ -102,6 +102,7 @@ class _Counted(io.RawIOBase):
 class Opened:
     stream: BinaryIO  # UTF-8, with no byte-order mark
     counted: _Counted
+    encoding: str  # of the file itself
 
 
 @contextmanager
@@ -119,7 +120,7 @@ def opened(file: File, encoding: str | None) -> Iterator[Opened]:
                 stream = io.BufferedReader(_Recoded(io.TextIOWrapper(stream, encoding, newline="")), CHUNK)
             if stream.peek(3).startswith(codecs.BOM_UTF8):
                 stream.read(3)
-            yield Opened(stream, counted)
+            yield Opened(stream, counted, codecs.lookup(encoding).name)
     except UnicodeError as error:
         raise CtxError(f"it is not {encoding} text", file.name, ENCODING_HINT) from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

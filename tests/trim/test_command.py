@@ -60,7 +60,7 @@ def test_trimming_a_file_in_place_never_loses_a_conversation(ctx):
     log.write_text(jsonl(chat()))
     log.chmod(0o600)
     assert ctx("trim", log, "--max-tokens", 300, "-o", log).out == ""
-    assert summaries(json.loads(log.read_text())) and log.stat().st_mode & 0o777 == 0o600
+    assert summaries([*map(json.loads, log.read_text().splitlines())]) and log.stat().st_mode & 0o777 == 0o600
 
 
 def test_explain_names_each_stage_with_messages_tokens_and_reason(ctx):
