@@ -31,10 +31,10 @@ def count(
     **options: Any,
 ) -> dict[str, Any]:
     """What `ctx count --json` prints. `options` are the flags that define a model, such as `window`."""
+    from ctxcli.core.declaration import refuse_unknown
     from ctxcli.counting.billing import Billing
     from ctxcli.counting.conversation import full_count
     from ctxcli.settings.config import load_config
-    from ctxcli.settings.declaration import refuse_unknown
     from ctxcli.settings.groups import BillingSettings, ModelSettings, StrategySettings
 
     refuse_unknown(options, ModelSettings)
@@ -81,10 +81,10 @@ def replay(
     **options: Any,
 ) -> dict[str, Any]:
     """What `ctx replay --json` prints, for one conversation or a list of them. `stable=None` compares both ways."""
+    from ctxcli.core.declaration import refuse_unknown
     from ctxcli.replaying.plan import Plan, strategies_named
     from ctxcli.replaying.run import replay_transcripts
     from ctxcli.settings.config import load_config
-    from ctxcli.settings.declaration import refuse_unknown
     from ctxcli.settings.groups import (
         BillingSettings,
         LlmSettings,

@@ -7,7 +7,7 @@ from typing import Any
 from typer.main import get_command
 
 from ctxcli.cli.main import build_app
-from ctxcli.settings.declaration import Group
+from ctxcli.core.declaration import Group
 
 _OPENING = """# Command reference
 

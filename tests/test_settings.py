@@ -83,5 +83,5 @@ def test_settings_for_one_call_equal_those_given_at_the_start():
 
 def test_each_calls_user_has_their_own_cached_replies(server):  # noqa: F811
     setup = trim_setup(summarizer="gpt-4o-mini", base_url=server.url, user="ann")
-    assert setup.for_call(user="bob").options.settings.summarizer.client.cache == ReplyCache("bob")
-    assert setup.options.settings.summarizer.client.cache == ReplyCache("ann")
+    assert setup.for_call(user="bob").options.summarizer.client.cache == ReplyCache("bob")
+    assert setup.options.summarizer.client.cache == ReplyCache("ann")

@@ -45,7 +45,7 @@ class _Recorder(Balance):
 
     views: ClassVar[list[View]] = []
 
-    def write(self, view: View) -> list[Edit]:
+    def note(self, view: View) -> list[Edit]:
         self.views.append(view)
         return []
 

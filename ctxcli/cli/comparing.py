@@ -16,7 +16,7 @@ from ctxcli.core.config import Config
 from ctxcli.settings.groups import BillingSettings, ModelSettings
 
 if TYPE_CHECKING:
-    from ctxcli.engine.options import TrimOptions
+    from ctxcli.engine.settings import Settings
     from ctxcli.input.batch import Progress
     from ctxcli.replaying.plan import Plan
     from ctxcli.replaying.result import Replay
@@ -40,7 +40,7 @@ class CompareFlags:
         Path | None, flag("--expect", "Text that must be present at a turn, as JSONL or CSV.", metavar="FILE")
     ] = None
 
-    def plan(self, options: "TrimOptions", models: ModelSettings, config: Config) -> "Plan":
+    def plan(self, options: "Settings", models: ModelSettings, config: Config) -> "Plan":
         from ctxcli.replaying.expectations import read_expectations
         from ctxcli.replaying.plan import Plan, strategies_named
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from ctxcli.cli.command import command, setting_flag
 from ctxcli.cli.output import tell, warn
 from ctxcli.core.config import Config
+from ctxcli.core.declaration import group, setting
 from ctxcli.core.errors import missing_extra
-from ctxcli.settings.declaration import group, setting
 from ctxcli.settings.groups import (
     LlmSettings,
     MemorySettings,

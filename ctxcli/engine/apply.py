@@ -150,7 +150,9 @@ class _Draft:
     def add(self, edit: AddNote) -> None:
         note = note_item(self.view, edit)
         self.notes.append(note)
-        self.record("added", [note.head], -note.tokens, edit.reason, edit.note)
+        sources = [self.view.history.items[position].step for position in edit.sources]
+        added = Change(self.stage, "added", [note.head], -note.tokens, edit.reason, edit.note, sources)
+        self.changelog.changes.append(added)
 
     def finish(self) -> View:
         view, replaced = self.view, self.replaced

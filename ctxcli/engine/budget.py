@@ -4,7 +4,7 @@ import math
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Step, Transcript, is_turn
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.pricing import Model
 from ctxcli.tokens import requests_in
 from ctxcli.tokens.calibration import Calibration, calibration_of
@@ -42,7 +42,7 @@ class Budget:
             del self._positions[-1], self._bills[-1]
             self._known = None
 
-    def tokens(self, options: TrimOptions) -> int:
+    def tokens(self, options: Settings) -> int:
         """The budget now. It is below 1 if there is no room."""
         if options.max_tokens is not None:
             return options.max_tokens
@@ -51,7 +51,7 @@ class Budget:
         scale = max(1.0, math.ceil(round(calibration.scale * 10, 3)) / 10)
         return int((limit - margin - calibration.hidden_tokens) / scale)
 
-    def checked(self, options: TrimOptions) -> int:
+    def checked(self, options: Settings) -> int:
         """The budget now. Raises `CtxError` if there is no room."""
         if (budget := self.tokens(options)) < 1:
             _, reserved, margin = self._limits(options)
@@ -62,7 +62,7 @@ class Budget:
             raise CtxError(cause, self._transcript.place(), "Lower --reserve-output or --margin, or pass --max-tokens.")
         return budget
 
-    def _limits(self, options: TrimOptions) -> tuple[int, int, int]:
+    def _limits(self, options: Settings) -> tuple[int, int, int]:
         """The most input that the model takes, the tokens reserved for output, and the margin."""
         model = self._model
         if model.window is None:
@@ -88,7 +88,7 @@ class Budget:
         return self._known
 
 
-def budget_for(transcript: Transcript, model: Model, meter: Meter, options: TrimOptions) -> int:
+def budget_for(transcript: Transcript, model: Model, meter: Meter, options: Settings) -> int:
     """The budget of the conversation's next request."""
     budget = Budget(transcript, model, meter)
     for request in requests_in(transcript.steps, meter) if options.max_tokens is None else ():

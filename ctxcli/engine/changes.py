@@ -20,6 +20,7 @@ class Change:
     tokens_saved: int  # negative where tokens were added
     reason: str
     note: Note | None = None  # the kind of note that was added
+    sources: Sequence[Step] = ()  # the steps that the note quotes
 
 
 @dataclass

@@ -66,6 +66,7 @@ class AddNote:
     text: str
     reason: str
     role: Role = "user"
+    sources: tuple[int, ...] = ()  # the positions of the items that it quotes
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from ctxcli.core.transcript import Step, Transcript
 from ctxcli.engine.apply import with_message
 from ctxcli.engine.changes import Change, ChangeLog
 from ctxcli.engine.items import Item
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.turn_order import with_gaps_filled, with_notes_in_place
 from ctxcli.engine.view import View
 from ctxcli.pricing import Model
@@ -25,7 +25,7 @@ class Rules:
     binds_thinking: bool
 
     @classmethod
-    def of(cls, transcript: Transcript, model: Model, options: TrimOptions) -> "Rules":
+    def of(cls, transcript: Transcript, model: Model, options: Settings) -> "Rules":
         demands = transcript.envelope.demands.for_model(model.name, options.alternate)
         return cls(replace(transcript, steps=()), demands, model.binds_thinking)
 

@@ -13,8 +13,8 @@ from ctxcli.core.transcript import Step, Transcript
 from ctxcli.engine.changes import Change, TrimmedSteps, cannot_fit
 from ctxcli.engine.input_faults import InputFaults, after_writing
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.options import TrimOptions
 from ctxcli.engine.session import Session
+from ctxcli.engine.settings import Settings
 from ctxcli.formats.registry import wire_of
 from ctxcli.pricing import Model
 from ctxcli.tokens import meter_for
@@ -56,7 +56,7 @@ class TrimResult:
 class RequestWriter:
     """Makes one conversation's requests. Its format, model and tools must stay those of the first transcript."""
 
-    def __init__(self, transcript: Transcript, model: Model, options: TrimOptions, output: OutputOptions) -> None:
+    def __init__(self, transcript: Transcript, model: Model, options: Settings, output: OutputOptions) -> None:
         self.memo = Memo(meter_for(model, transcript.envelope))
         self._model, self._output = model, output
         self._session = Session(transcript, model, self.memo, options)
@@ -64,7 +64,7 @@ class RequestWriter:
         self._seen: tuple[Step, ...] = ()
         self._marked: set[Step] = set()  # the steps with a cache breakpoint
 
-    def trim(self, transcript: Transcript, options: TrimOptions, remembering: "Remembering | None") -> TrimResult:
+    def trim(self, transcript: Transcript, options: Settings, remembering: "Remembering | None") -> TrimResult:
         """Raises `CtxError` with status 1 if what must stay is too large."""
         model, output, warnings = self._model, self._output, list[str]()
         if remembering:

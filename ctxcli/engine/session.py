@@ -12,13 +12,13 @@ from ctxcli.core.transcript import Step, Transcript, is_turn
 from ctxcli.engine.apply import apply
 from ctxcli.engine.budget import Budget
 from ctxcli.engine.changes import ChangeLog, TrimmedSteps
-from ctxcli.engine.cut import cut, prepared
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.pipeline import cut, prepared
 from ctxcli.engine.promises import LAST_RESORT, keep_promises
 from ctxcli.engine.repairs import Rules
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.stable import StableCuts
 from ctxcli.engine.tidy import Tidier
 from ctxcli.engine.view import GrowingView, View
@@ -31,17 +31,17 @@ _SETTLING_PASSES = 3
 class Session:
     """Trims one conversation, for one thread at a time. Sessions that share a memo analyse each text once."""
 
-    def __init__(self, transcript: Transcript, model: Model, memo: Memo, options: TrimOptions) -> None:
+    def __init__(self, transcript: Transcript, model: Model, memo: Memo, options: Settings) -> None:
         """The transcript gives the format, tools and limits. The steps are given to `trim`."""
         self._model, self._memo, self._options = model, memo, options
         self._rules = Rules.of(transcript, model, options)
-        self._tidier = Tidier(transcript, memo, options.stages)
+        self._tidier = Tidier(transcript, memo, options.pipeline.stages)
         self._budget = Budget(transcript, model, memo.meter)
         self._history, self._whole = History(memo), GrowingView(memo)
         self._cache = cache_rule(model.family), transcript.envelope.cache_long_lived
-        self._cuts = StableCuts(memo, options, *self._cache) if options.settings.stable else None
+        self._cuts = StableCuts(memo, options, *self._cache) if options.stable else None
 
-    def trim(self, steps: Sequence[Step], options: TrimOptions | None = None, only_new: bool = False) -> TrimmedSteps:
+    def trim(self, steps: Sequence[Step], options: Settings | None = None, only_new: bool = False) -> TrimmedSteps:
         """The request for these steps, which are the whole conversation so far. Steps are compared by identity.
 
         `options` replaces the session's from now on, and may differ in the budget, the query and the additions.
@@ -51,13 +51,13 @@ class Session:
         result = self._request(steps, only_new)
         # Stable cuts leave fixed room for additions, unless even what must stay is over it.
         may_change = not self._cuts or any(change.stage == LAST_RESORT for change in result.changelog.changes)
-        return self._settled(result) if options.limits or (options.adds and may_change) else result
+        return self._settled(result) if options.pipeline.limits or (options.adds and may_change) else result
 
     def _request(self, steps: Sequence[Step], only_new: bool, budget: int = 0) -> TrimmedSteps:
         options, changelog = self._options, ChangeLog()
         self._follow(self._tidier.items(steps, options, changelog))
         budget = budget or self._budget.checked(options)
-        whole = self._whole.view(budget, options.stage_settings, self._history)
+        whole = self._whole.view(budget, options, self._history)
         if self._cuts:
             view = self._cuts.current(whole, changelog, only_new)
         else:
@@ -114,22 +114,22 @@ class Session:
             self._whole.append(item)
 
 
-def _cut_for_this_request(view: View, options: TrimOptions, changelog: ChangeLog) -> View:
+def _cut_for_this_request(view: View, options: Settings, changelog: ChangeLog) -> View:
     if options.adds:
-        if view.excess <= 0 and not options.limits and _with_additions(view, options, ChangeLog()).excess <= 0:
+        if view.excess <= 0 and not options.pipeline.limits and _with_additions(view, options, ChangeLog()).excess <= 0:
             return view  # memory adds less to a request that still shows everything
         least = replace(view, items=tuple(item for item in view.items if item.position in view.protected))
         view = replace(view, target=view.target - (_with_additions(least, options, ChangeLog()).size - least.size))
-    if stages := options.cutters if view.excess > 0 else options.limits:
-        return cut(prepared(view, options.preparers, changelog), stages, options.writer, changelog)
+    if stages := options.pipeline.cutters if view.excess > 0 else options.pipeline.limits:
+        return cut(prepared(view, options.pipeline.preparers, changelog), stages, options.pipeline.writer, changelog)
     return view
 
 
-def _with_additions(view: View, options: TrimOptions, changelog: ChangeLog) -> View:
+def _with_additions(view: View, options: Settings, changelog: ChangeLog) -> View:
     if not options.adds:
         return view
     held, view = view.held, replace(view, held=frozenset())
-    for stage in options.additions:
+    for stage in options.pipeline.additions:
         view = apply(view, stage.name, stage.add(view), changelog)
     return replace(view, held=held)
 

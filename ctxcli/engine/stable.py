@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from ctxcli.engine.apply import apply
 from ctxcli.engine.changes import ChangeLog
-from ctxcli.engine.cut import cut, prepared
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.recall import recall_note
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.pipeline import cut, prepared
 from ctxcli.engine.plugins import running
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.stage import Stage
-from ctxcli.engine.view import Additions, GrowingView, View
+from ctxcli.engine.view import GrowingView, View
 from ctxcli.pricing.families import CacheRule
 
 _LOW_MARK = 0.5  # of the room that the system prompt leaves
@@ -43,7 +43,7 @@ _NO_CUT = _Cut(0, (), ChangeLog(), None)
 class StableCuts:
     """The cuts of one conversation so far, and the items that are left after them."""
 
-    def __init__(self, memo: Memo, options: TrimOptions, cache: CacheRule, long_lived: bool) -> None:
+    def __init__(self, memo: Memo, options: Settings, cache: CacheRule, long_lived: bool) -> None:
         """`long_lived` says that the requests ask for the longer of the cache's lifetimes."""
         self._memo, self._cache, self._long_lived = memo, cache, long_lived
         self._use(options)
@@ -56,7 +56,7 @@ class StableCuts:
         self._considered = 0  # the length of the history when a cut was last considered
         self._reported = 1  # the number of cuts that a change log has held
 
-    def adopt(self, options: TrimOptions) -> bool:
+    def adopt(self, options: Settings) -> bool:
         """Switch to other options, and say whether they would have led to the same cuts."""
         old, prompt = self._options, self._prompt_view
         if options is old:
@@ -103,25 +103,25 @@ class StableCuts:
         is_over, is_afresh = self._kept.size > high, False
         is_free = outgrown is not None and history.is_agent_run and self._has_expired(history, len(history.items))
         if is_over or is_free:
-            is_afresh = any(stage.cuts_afresh(prompt) for stage in options.cutters)
+            is_afresh = any(stage.cuts_afresh(prompt) for stage in options.pipeline.cutters)
         if is_over or is_afresh or (is_free and self._has_enough_to_cut(prompt)):
             outgrown = self._limit if outgrown is None else outgrown
             high = self._limit - self._recall_room(prompt, outgrown)
             source = GrowingView(self._memo, history.items) if is_afresh else self._kept
             view = self._to_cut(source, high, history, changelog)
-            view, stages = replace(view, target=self._low_mark(view, prompt, is_afresh)), options.cutters
-        elif options.limits:
+            view, stages = replace(view, target=self._low_mark(view, prompt, is_afresh)), options.pipeline.cutters
+        elif options.pipeline.limits:
             view = self._to_cut(self._kept, high, history, changelog)
-            if not (stages := tuple(stage for stage in options.limits if _is_due(stage, view))):
+            if not (stages := tuple(stage for stage in options.pipeline.limits if _is_due(stage, view))):
                 return
         else:
             return
-        kept = cut(view, stages, options.writer, changelog).items
+        kept = cut(view, stages, options.pipeline.writer, changelog).items
         self._cuts.append(_Cut(len(history.items), kept, changelog, outgrown, is_afresh))
         self._kept = GrowingView(self._memo, kept)
 
     def _to_cut(self, source: GrowingView, target: int, history: History, changelog: ChangeLog) -> View:
-        view = prepared(source.view(target, self._settings, history), self._options.preparers, changelog)
+        view = prepared(source.view(target, self._settings, history), self._options.pipeline.preparers, changelog)
         return replace(view, held=view.held | waiting) if (waiting := _awaiting_results(view)) else view
 
     def current(self, whole: View, changelog: ChangeLog, only_new: bool) -> View:
@@ -130,7 +130,7 @@ class StableCuts:
         self.consider(history, whole.target)
         outgrown = self._cuts[-1].outgrown
         # Reasoning stops counting after its turn, so a history that was cut can come to fit again.
-        if not options.limits and (outgrown is None or whole.size <= min(outgrown, self._limit)):
+        if not options.pipeline.limits and (outgrown is None or whole.size <= min(outgrown, self._limit)):
             self._reported = 1
             return whole
         unreported = self._cuts[self._reported if only_new else 1 :]
@@ -139,7 +139,7 @@ class StableCuts:
         self._reported = len(self._cuts)
         view = self._kept.view(self._limit, whole.settings, history)
         if view.excess > 0:
-            return prepared(view, options.preparers, changelog)
+            return prepared(view, options.pipeline.preparers, changelog)
         if self._recaller and (room := self._recall_room(self._prompt_at(whole.target, history), outgrown)):
             return apply(view, self._recaller.name, recall_note(view, min(room, -view.excess)), changelog)
         return view
@@ -157,11 +157,11 @@ class StableCuts:
         is_long_lived = self._long_lived or bool(reply.usage and reply.usage.cache_write_long)
         return asked - reply.timestamp > ((is_long_lived and self._cache.long_lifetime) or self._cache.lifetime)
 
-    def _use(self, options: TrimOptions) -> None:
+    def _use(self, options: Settings) -> None:
         self._options = options
         # What differs from request to request must not shape the prefix.
-        self._settings = replace(options.settings, query=None, additions=Additions())
-        self._recaller = next((stage for stage in options.stages if stage.recalls), None)
+        self._settings = replace(options, query=None)
+        self._recaller = next((stage for stage in options.pipeline.stages if stage.recalls), None)
 
     def _prompt_at(self, budget: int, history: History) -> View:
         """The system prompt alone, under this budget. It also brings the limit up to date."""
@@ -184,7 +184,7 @@ class StableCuts:
         if is_afresh and any(self._has_expired(view.history, item.position + 1) for item in view.history.items):
             share = _LOW_MARK_WITH_PAUSES
         for_history = share / 2 * view.room
-        if self._options.writer:
+        if self._options.pipeline.writer:
             for_history = max(for_history, min(_NOTE_FOR_AGENTS if is_agent_run else _NOTE, _MOST_FOR_NOTE * view.room))
         return int(max(prompt.size + share * (high - prompt.size), high - view.room + for_history))
 
@@ -207,10 +207,10 @@ def _awaiting_results(view: View) -> set[int]:
     return held
 
 
-def _limit(prompt: View, options: TrimOptions) -> int:
+def _limit(prompt: View, options: Settings) -> int:
     """The budget less fixed allowances, so that no cut depends on what one request adds."""
-    prompt = replace(prompt, settings=options.stage_settings)
-    return prompt.target - sum(stage.allowance(prompt) for stage in options.additions if options.adds)
+    prompt = replace(prompt, settings=options)
+    return prompt.target - sum(stage.allowance(prompt) for stage in options.pipeline.additions if options.adds)
 
 
 def _is_due(stage: Stage, view: View) -> bool:

@@ -9,7 +9,8 @@ from ctxcli.core.transcript import Step, Transcript
 from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.edits import Drop, Edit, Merge, Shorten
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.view import Additions, View
+from ctxcli.engine.settings import Settings
+from ctxcli.engine.view import View
 
 T = TypeVar("T")
 
@@ -42,6 +43,14 @@ class Stage(ABC):
         """What to change. The pipeline discards any edit that would break a promise."""
         return []
 
+    def reserve(self, view: View) -> int:
+        """The tokens to keep free for this stage's note."""
+        return 0
+
+    def note(self, view: View) -> list[Edit]:
+        """An `AddNote` on `view.removed`, once every stage has cut. That includes any earlier summary."""
+        return []
+
     def cuts_afresh(self, view: View) -> bool:
         """With --stable, whether to cut the whole history and not what the last cut left, so that steps can return."""
         return False
@@ -52,21 +61,8 @@ class Stage(ABC):
 
 
 @dataclass(frozen=True)
-class Writer(Stage):
-    """A stage that also writes the summary note, once every stage and the backstop have removed what they will."""
-
-    @abstractmethod
-    def reserve(self, view: View) -> int:
-        """The tokens to keep free for the note."""
-
-    @abstractmethod
-    def write(self, view: View) -> list[Edit]:
-        """The note on `view.removed`, which includes any earlier summary."""
-
-
-@dataclass(frozen=True)
 class Addition(Stage):
-    """A stage that adds something from `view.settings.additions` to the request, after the cut has left room for it."""
+    """A stage that adds something from `view.settings` to the request, after the cut has left room for it."""
 
     @abstractmethod
     def add(self, view: View) -> list[Edit]:
@@ -77,7 +73,7 @@ class Addition(Stage):
         """The most tokens that it could add to any request with this system prompt."""
 
     @abstractmethod
-    def without_earlier(self, steps: Sequence[Step], given: Additions, memo: Memo) -> Sequence[Step]:
+    def without_earlier(self, steps: Sequence[Step], given: Settings, memo: Memo) -> Sequence[Step]:
         """The steps without what an earlier run added, where this run adds it afresh."""
 
 

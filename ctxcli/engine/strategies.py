@@ -8,8 +8,10 @@ from typing import Any, get_type_hints
 from ctxcli.core.checked import checked
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Warn, unknown_name
+from ctxcli.engine.pipeline import Pipeline
 from ctxcli.engine.plugins import import_stage, installed, is_import_path, stage_class
-from ctxcli.engine.stage import Stage
+from ctxcli.engine.settings import Settings
+from ctxcli.engine.stage import Addition, Stage
 from ctxcli.engine.stages.agent import Agent
 from ctxcli.engine.stages.balance import Balance
 from ctxcli.engine.stages.clip import Clip
@@ -17,12 +19,14 @@ from ctxcli.engine.stages.docs import Docs
 from ctxcli.engine.stages.facts import Facts
 from ctxcli.engine.stages.importance import Importance
 from ctxcli.engine.stages.mask import Mask
+from ctxcli.engine.stages.memory import UserMemory
 from ctxcli.engine.stages.merge import MergeRuns
 from ctxcli.engine.stages.order import Order
 from ctxcli.engine.stages.pin import Pin
 from ctxcli.engine.stages.relevance import Relevance
 from ctxcli.engine.stages.roles import Roles
 from ctxcli.engine.stages.summary import Summary
+from ctxcli.engine.stages.task import KeepTask
 from ctxcli.engine.stages.tiered import Tiered
 from ctxcli.engine.stages.tokens import Tokens
 from ctxcli.engine.stages.window import Window
@@ -41,6 +45,45 @@ class Strategy:
     name: str
     stages: tuple[Stage, ...]
     use: str = ""  # when to choose it
+
+    def pipeline(self, settings: Settings) -> Pipeline:
+        """The stages to run, with the user's flags laid over their options."""
+        stages = [_with_flags(stage, settings) for stage in self.stages]
+        summaries = [stage for stage in stages if isinstance(stage, Summary)]
+        turns = None if summaries else settings.keep_turns
+        if not any(isinstance(stage, Window) for stage in stages) and (settings.max_messages, turns) != (None, None):
+            stages.insert(0, Window(settings.max_messages, turns))
+        cutters = tuple(stage for stage in stages if not isinstance(stage, Addition))
+        docs = next((stage for stage in stages if isinstance(stage, Docs)), Docs())
+        if settings.docs_tokens is not None:
+            docs = dataclasses.replace(docs, max_tokens=settings.docs_tokens)
+        has_own_limits = settings.max_tokens is None and self.name != "auto"
+        # A request has one summary. Every other writer's note includes the facts, so `facts` gives way to them.
+        writers = [stage for stage in reversed(stages) if type(stage).note is not Stage.note]
+        return Pipeline(
+            stages=tuple(stages),
+            preparers=(KeepTask(), *cutters, docs),
+            limits=cutters if has_own_limits else _flagged_limits(summaries, settings),
+            writer=max(writers, key=lambda writer: not isinstance(writer, Facts), default=None),
+            additions=(Pin(), docs, UserMemory()),
+        )
+
+
+def _with_flags(stage: Stage, settings: Settings) -> Stage:
+    turns, messages = settings.keep_turns, settings.max_messages
+    if isinstance(stage, Window) and turns is not None:
+        return Window(messages, turns)
+    flags = {"keep_turns": turns, "max_messages": messages, "note_tokens": settings.summary_tokens}
+    return dataclasses.replace(stage, **{k: v for k, v in flags.items() if v is not None and hasattr(stage, k)})
+
+
+def _flagged_limits(summaries: Sequence[Stage], settings: Settings) -> tuple[Stage, ...]:
+    """The stages that apply --max-messages and --keep-turns."""
+    if settings.keep_turns is None or settings.stable:
+        summaries = ()
+    turns = None if summaries else settings.keep_turns
+    is_limited = (settings.max_messages, turns) != (None, None)
+    return (Window(settings.max_messages, turns), *summaries) if is_limited else tuple(summaries)
 
 
 _AUTO = (MergeRuns(), Agent(), Mask(values=0, as_needed=True), Clip(as_needed=True), Balance())

@@ -10,7 +10,7 @@ from ctxcli.core.transcript import Message, Step, Transcript, call_label, second
 from ctxcli.engine.changes import Action, Change, ChangeLog
 from ctxcli.engine.items import Item
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.stage import Arranger, Stage
 
 
@@ -25,7 +25,7 @@ class Tidier:
         self._steps: list[Step] = []
         self._items: list[Item] = []
 
-    def items(self, logged: Sequence[Step], options: TrimOptions, changelog: ChangeLog) -> list[Item]:
+    def items(self, logged: Sequence[Step], options: Settings, changelog: ChangeLog) -> list[Item]:
         """The items of the whole log. All that was mended in it is added to the change log."""
         steps = list(logged)
         for number, arrange in enumerate(self._arrangements):
@@ -39,10 +39,10 @@ class Tidier:
         self._steps, self._items = steps, self._memo.items(steps, known)
         return self._items
 
-    def _without_earlier_additions(self, steps: list[Step], options: TrimOptions, changelog: ChangeLog) -> list[Step]:
+    def _without_earlier_additions(self, steps: list[Step], options: Settings, changelog: ChangeLog) -> list[Step]:
         meter = self._memo.meter
-        for stage in options.additions:
-            left = list(stage.without_earlier(steps, options.stage_settings.additions, self._memo))
+        for stage in options.pipeline.additions:
+            left = list(stage.without_earlier(steps, options, self._memo))
             kept = {step.head.as_read for step in left}
             if gone := [step for step in steps if step.head.as_read not in kept]:
                 saved, reason = sum(map(sum, meter.steps(gone))), "added by an earlier run, and now added afresh"

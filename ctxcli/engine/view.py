@@ -4,52 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, pairwise, takewhile
-from typing import Literal
 
 from ctxcli.core.markers import Note
-from ctxcli.engine.agent.tools import ToolTable
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item, ItemGroup, ItemKind, tokens_of
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.services import IntentLabeller, Memory, Summarizer
+from ctxcli.engine.settings import Settings
 
 _NEVER_OVERSIZE = 2000  # tokens
-
-
-@dataclass(frozen=True)
-class Passage:
-    text: str
-    score: float | None = None
-    source: str | None = None
-    topic: str | None = None
-
-
-@dataclass(frozen=True)
-class Additions:
-    """What the user asked to add to this request."""
-
-    pins: tuple[tuple[str, str], ...] = ()
-    instruction: str | None = None
-    passages: tuple[Passage, ...] = ()
-    memory: Memory | None = None
-    memory_tokens: int | None = None
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The user's choices that any stage may consult."""
-
-    min_messages: int = 8
-    stable: bool = False
-    query: str | None = None
-    now: float | None = None
-    anchors: tuple[str, ...] = ()
-    intents: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    tools: ToolTable = ()
-    summary_role: Literal["user", "system"] = "user"
-    summarizer: Summarizer | None = None
-    labeller: IntentLabeller | None = None
-    additions: Additions = Additions()
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.layout import read_note
 from ctxcli.engine.notes.memory import Chooser, whole_quote
-from ctxcli.engine.options import TrimOptions
 from ctxcli.engine.services import StoredQuote
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.stages.order import in_time_order
 from ctxcli.memory import Store
 from ctxcli.memory.keeping import Keeper
@@ -33,7 +33,7 @@ class Remembering:
     user: str
     tokens: int | None = None
 
-    def exchange(self, transcript: Transcript, memo: Memo, options: TrimOptions, warn: Warn) -> TrimOptions:
+    def exchange(self, transcript: Transcript, memo: Memo, options: Settings, warn: Warn) -> Settings:
         """Store the conversation, and return the options with the user's memory in them.
 
         If an optional store fails, that is a warning, and the options have whatever could be read.
@@ -43,7 +43,7 @@ class Remembering:
             warn(store.outage.cause)
             return options
         log = _Log(memo.items(in_time_order(transcript.steps)), memo, store.redact)
-        keeper = Keeper(Chooser(memo, options.settings.anchors), store.summary_days, store.fact_days)
+        keeper = Keeper(Chooser(memo, options.anchors), store.summary_days, store.fact_days)
 
         def revise(record: Record, now: float) -> Record:
             nonlocal options

@@ -9,7 +9,7 @@ from itertools import chain
 
 from ctxcli import formats
 from ctxcli.core.transcript import Json, Message, Step, Transcript
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.input.rereadable import Logs
 from ctxcli.llm import NO_ANSWER
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
@@ -45,14 +45,14 @@ class Comparison:
     only_trimmed: list[str]
 
 
-def sample_turns(logs: Logs, plan: Plan, options: TrimOptions, count: int) -> list[Sample]:
+def sample_turns(logs: Logs, plan: Plan, options: Settings, count: int) -> list[Sample]:
     """Turns that the strategy changed, first those that needed a fact. The same logs give the same turns."""
     found = logs.each(partial(_samples, plan, options, count), "Sampling", rows=1)
     chosen = nsmallest(count, chain.from_iterable(found), key=lambda sample: sample.rank)
     return sorted(chosen, key=lambda sample: (sample.conversation, sample.turn))
 
 
-def _samples(plan: Plan, options: TrimOptions, count: int, transcript: Transcript) -> list[Sample]:
+def _samples(plan: Plan, options: Settings, count: int, transcript: Transcript) -> list[Sample]:
     def rank(turn: ReplayTurn) -> tuple[bool, bytes]:
         return not turn.needs, blake2b(f"{turn.number} {turn.reply.text}".encode(errors="replace")).digest()
 
@@ -64,7 +64,7 @@ def _samples(plan: Plan, options: TrimOptions, count: int, transcript: Transcrip
             transcript.id,
             turn.number,
             turn.question.text if turn.question else "",
-            (options.strategy.name, options.max_tokens, options.settings.stable),
+            (options.strategy.name, options.max_tokens, options.stable),
             chat_request(transcript, turn.history),
             chat_request(transcript, steps),
             tuple(fact.text for fact in turn.needs),

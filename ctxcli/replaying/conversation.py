@@ -12,9 +12,9 @@ from ctxcli.counting.result import Turn as BilledTurn
 from ctxcli.engine.changes import TrimmedSteps
 from ctxcli.engine.items import ItemKind
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.options import TrimOptions
 from ctxcli.engine.services import Summarizer, SummaryRequest, WrittenSummary
 from ctxcli.engine.session import Session
+from ctxcli.engine.settings import Settings
 from ctxcli.pricing import Model
 from ctxcli.pricing.cache import cache_enabled
 from ctxcli.replaying.plan import Plan
@@ -105,10 +105,10 @@ class Conversation:
     def numbers(self) -> dict[Message, int]:
         return message_numbers(self.transcript)
 
-    def requests(self, options: TrimOptions, skip: Container[int] = ()) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
+    def requests(self, options: Settings, skip: Container[int] = ()) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
         """What `ctx trim` gives at each turn, but for the turns whose numbers are in `skip`."""
-        if summarizer := options.settings.summarizer:
-            options = replace(options, settings=replace(options.settings, summarizer=_PaidOnce(summarizer)))
+        if summarizer := options.summarizer:
+            options = replace(options, summarizer=_PaidOnce(summarizer))
         for context, turns in groupby(self.turns, lambda turn: turn.context):
             session = Session(context.transcript, self.model, context.memo, options)
             for turn in turns:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ctxcli.core.config import Config
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import PRESETS, Strategy, find_strategy
 from ctxcli.pricing import Catalog, Model
 from ctxcli.replaying.expectations import Expectation
@@ -17,7 +17,7 @@ _ALL = "all"
 
 @dataclass(frozen=True)
 class Plan:
-    options: TrimOptions = field(default_factory=TrimOptions)  # what all rows share
+    options: Settings = field(default_factory=lambda: Settings(strategy=PRESETS["auto"]))  # what all rows share
     strategies: tuple[Strategy, ...] = tuple(PRESETS.values())
     budgets: tuple[int, ...] = ()  # none: choose one that the logs exceed
     modes: tuple[bool, ...] = (False, True)  # the values of `stable`
@@ -36,11 +36,11 @@ class Plan:
     turns: int = 0
 
     @property
-    def candidates(self) -> list[TrimOptions]:
+    def candidates(self) -> list[Settings]:
         """The options of each row but `none`."""
         shared = self.options
         return [
-            replace(shared, strategy=strategy, max_tokens=budget, settings=replace(shared.settings, stable=stable))
+            replace(shared, strategy=strategy, max_tokens=budget, stable=stable)
             for budget in self.budgets
             for strategy in self.strategies
             for stable in self.modes
@@ -48,7 +48,7 @@ class Plan:
 
     @property
     def calls_a_model(self) -> bool:
-        return bool(self.options.settings.summarizer or self.options.settings.labeller)
+        return bool(self.options.summarizer or self.options.labeller)
 
 
 def strategies_named(names: Sequence[Any], config: Config) -> tuple[Strategy, ...]:

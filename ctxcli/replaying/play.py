@@ -9,7 +9,7 @@ from ctxcli.core.usage import Usage
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of
 from ctxcli.engine.changes import TrimmedSteps
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.pricing import Catalog, Model
 from ctxcli.replaying.conversation import Conversation, ConversationKey, ReplayTurn, key_of
 from ctxcli.replaying.costs import Costs, price, without_cache
@@ -52,7 +52,7 @@ class PlayedConversation:
 
 
 def play_all(
-    plan: Plan, candidates: Sequence[TrimOptions], transcript: Transcript, advance: Callable[[int], None] | None = None
+    plan: Plan, candidates: Sequence[Settings], transcript: Transcript, advance: Callable[[int], None] | None = None
 ) -> PlayedConversation:
     """`advance` is told of turns as they are done, once for each of the candidates."""
     conversation = Conversation(transcript, plan)
@@ -62,14 +62,14 @@ def play_all(
     advance = advance or (lambda _: None)
     for options in candidates:
         # What fits and is in order comes back unchanged, so one strategy that shows this speaks for the rest.
-        fits = none.row.peak_tokens <= (options.max_tokens or 0) and not (options.limits or options.adds)
+        fits = none.row.peak_tokens <= (options.max_tokens or 0) and not (options.pipeline.limits or options.adds)
         row = Row.of(options)
         if fits and unchanged:
             played.append(replace(unchanged, row=replace(unchanged.row, **row.identity(), pipeline=row.pipeline)))
             advance(len(conversation.turns))
             continue
         played.append(Player(conversation, costs, row).play(options, advance))
-        if fits and not row.stages and any(stage.name == "order" for stage in options.stages):
+        if fits and not row.stages and any(stage.name == "order" for stage in options.pipeline.stages):
             unchanged = played[-1]
     has_usage = any(turn.reply.log.usage for turn in conversation.turns)
     billed = none.row.cost_usd
@@ -82,7 +82,7 @@ def play_all(
 
 
 def with_effects(
-    conversation: Conversation, options: TrimOptions, effects: StageEffects, skip: Container[int] = ()
+    conversation: Conversation, options: Settings, effects: StageEffects, skip: Container[int] = ()
 ) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
     """Each request, with `effects` brought up to it."""
     context = None
@@ -107,9 +107,9 @@ class Player:
             self._count_facts(turn, [fact for fact in turn.needs if not fact.said_before(turn.index)], None)
         return self.result
 
-    def play(self, options: TrimOptions, advance: Callable[[int], None], watch: Watch | None = None) -> RowByTurn:
+    def play(self, options: Settings, advance: Callable[[int], None], watch: Watch | None = None) -> RowByTurn:
         """`watch` is shown each request that is really trimmed, and not estimated."""
-        row, effects = self.result.row, StageEffects(options.settings.stable)
+        row, effects = self.result.row, StageEffects(options.stable)
         sample = TurnSample(self._conversation, options, self._costs)
         requests = with_effects(self._conversation, options, effects, sample.skipped)
         facts_tried = facts_lost = facts_skipped = 0

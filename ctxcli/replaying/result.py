@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ctxcli.core.transcript import Json
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.pricing import Model
 from ctxcli.replaying.baseline import VERSION, Difference
 from ctxcli.replaying.conversation import ConversationKey
@@ -37,7 +37,7 @@ class ConversationFigures(NamedTuple):
 @dataclass
 class Replay:
     plan: Plan
-    candidates: Sequence[TrimOptions]  # `rows[1:]` stand for these
+    candidates: Sequence[Settings]  # `rows[1:]` stand for these
     flags: tuple[str, ...] = ()  # the further flags that `ctx trim` needs to do the same
     paths: tuple[str, ...] = ()  # logs to name in that command
     conversations: int = 0
@@ -91,7 +91,7 @@ class Replay:
     def command(self, row: Row) -> str:
         """The command that makes this row's requests."""
         words = ["--strategy", row.name, "--max-tokens", str(row.max_tokens), *["--stable"] * row.stable]
-        if not row.stable and self.plan.options.settings.stable:
+        if not row.stable and self.plan.options.stable:
             words.append("--no-stable")  # the user's settings say otherwise
         words = ["ctx", "trim", *self.paths, *words, *self.flags]
         return " ".join(word if word in PLACEHOLDERS.values() else shlex.quote(word) for word in words)

@@ -5,7 +5,7 @@ from operator import add
 from typing import NamedTuple
 
 from ctxcli.core.transcript import Json
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import stage_entry
 from ctxcli.replaying.plan import NO_TRIMMING
 
@@ -78,9 +78,9 @@ class Row:
     spread: Spread = field(default_factory=Spread)
 
     @classmethod
-    def of(cls, options: TrimOptions) -> "Row":
+    def of(cls, options: Settings) -> "Row":
         stages = [stage_entry(stage) for stage in options.strategy.stages]
-        return cls(options.strategy.name, options.max_tokens, options.settings.stable, stages)
+        return cls(options.strategy.name, options.max_tokens, options.stable, stages)
 
     @property
     def trims(self) -> bool:

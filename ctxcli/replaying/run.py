@@ -92,15 +92,15 @@ def expected_calls(logs: Logs, plan: Plan) -> "Tally":
 def _dry_run(plan: Plan, transcript: Transcript) -> "Tally":
     from ctxcli.llm import ModelLabeller, ModelSummarizer, Tally
 
-    tally, settings = Tally(), plan.options.settings
+    tally, settings = Tally(), plan.options
     if isinstance(settings.summarizer, ModelSummarizer):
         settings = replace(settings, summarizer=settings.summarizer.dry_run(tally))
     if isinstance(settings.labeller, ModelLabeller):
         settings = replace(settings, labeller=settings.labeller.dry_run(tally))
-    plan = replace(plan, options=replace(plan.options, settings=settings))
+    plan = replace(plan, options=settings)
     conversation = Conversation(transcript, plan)
     for options in plan.candidates:
-        for _ in conversation.requests(options) if options.writer or settings.labeller else ():
+        for _ in conversation.requests(options) if options.pipeline.writer or settings.labeller else ():
             pass
     return tally
 

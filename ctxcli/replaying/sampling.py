@@ -13,7 +13,7 @@ from ctxcli.core.markers import Note, note_kind
 from ctxcli.core.transcript import Step
 from ctxcli.core.usage import Usage
 from ctxcli.engine.changes import TrimmedSteps
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.costs import CacheSimulation, Costs
 
@@ -44,14 +44,14 @@ def _sent(turn: ReplayTurn, request: TrimmedSteps, cache: CacheSimulation) -> Si
 class TurnSample:
     """Which turns of a conversation one row skips. Usually there are none."""
 
-    def __init__(self, conversation: Conversation, options: TrimOptions, costs: Costs) -> None:
+    def __init__(self, conversation: Conversation, options: Settings, costs: Costs) -> None:
         self._conversation, self._options, self._costs = conversation, options, costs
-        plan, turns, always = conversation.plan, conversation.turns, bool(options.limits or options.adds)
+        plan, turns, always = conversation.plan, conversation.turns, bool(options.pipeline.limits or options.adds)
         to_trim = [turn.number for turn in turns if always or turn.tokens > (options.max_tokens or 0)]
         self.to_trim, self.skipped = set(to_trim), set[int]()
         self.weight = self.fact_weight = 1.0  # how many turns a sampled one stands for: of all, and of those with facts
-        recalls = any(stage.recalls for stage in options.stages) and not any(turn.acts for turn in turns)
-        slow = len(to_trim) > SAMPLED_ABOVE and (recalls or not options.settings.stable)
+        recalls = any(stage.recalls for stage in options.pipeline.stages) and not any(turn.acts for turn in turns)
+        slow = len(to_trim) > SAMPLED_ABOVE and (recalls or not options.stable)
         if slow and not (plan.exact or plan.calls_a_model):
             starts = spread(len(to_trim) - _TURNS_IN_A_RUN + 1, _RUNS)
             chosen = {number for start in starts for number in to_trim[start : start + _TURNS_IN_A_RUN]}
@@ -67,7 +67,7 @@ class TurnSample:
         """Every turn, given the requests of those that are not skipped."""
         cache = CacheSimulation(self._conversation, self._costs)
         if self.skipped:
-            return (self._with_last_recall if self._options.settings.stable else self._like_recent)(requests, cache)
+            return (self._with_last_recall if self._options.stable else self._like_recent)(requests, cache)
         return (_sent(turn, request, cache) for turn, request in requests)
 
     def _like_recent(self, requests: Requests, cache: CacheSimulation) -> Iterator[Sized]:
@@ -95,7 +95,7 @@ class TurnSample:
         options = self._options
         note: list[Step] = []
         after = 0  # steps that follow the note
-        for turn, bare in self._conversation.requests(replace(options, settings=replace(options.settings, query=" "))):
+        for turn, bare in self._conversation.requests(replace(options, query=" ")):
             if turn.number in self.skipped:
                 added = sum(map(sum, turn.context.memo.meter.steps(note))) * (turn.number in self.to_trim)
                 at = len(bare.steps) - after

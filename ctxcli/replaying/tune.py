@@ -9,9 +9,8 @@ from heapq import nsmallest
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import STAGES, Strategy
-from ctxcli.engine.view import Settings
 from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.overview import Outline, Overview, fingerprint, outline_of
 from ctxcli.replaying.plan import Plan
@@ -54,7 +53,7 @@ class Goal:
 @dataclass(frozen=True)
 class Tuning:
     goal: Goal
-    options: TrimOptions  # the winner, or the nearest miss
+    options: Settings  # the winner, or the nearest miss
     tried: int
     searched: Replay  # no trimming and the winner
     held_out: Replay | None
@@ -96,7 +95,7 @@ def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
         raise CtxError(f"--max-cost needs the price of {', '.join(broad.models)}, which is unknown", hint=hint)
     none = broad.rows[0]
     tried = list(zip(broad.candidates, broad.rows[1:], strict=True))
-    vary_recent = plan.options.settings.min_messages == Settings().min_messages  # a number that the user chose stays
+    vary_recent = plan.options.min_messages == Settings.min_messages  # a number that the user chose stays
     for strategies in _REFINED:
         known = [options for options, _ in tried]
         nearby = () if plan.budgets else sorted({options.max_tokens or 0 for options in known})
@@ -130,7 +129,7 @@ def _sample(logs: Logs, plan: Plan) -> list[Outline]:
     return [kept[key] for key in nsmallest(_MOST_CONVERSATIONS, kept)]
 
 
-def _replay(logs: Logs, plan: Plan, candidates: list[TrimOptions], among: frozenset[bytes], task: str) -> Replay:
+def _replay(logs: Logs, plan: Plan, candidates: list[Settings], among: frozenset[bytes], task: str) -> Replay:
     result = Replay(plan, candidates)
     for one in logs.each(partial(_replay_if_among, plan, candidates, among), task, len(candidates)):
         if one:
@@ -139,17 +138,17 @@ def _replay(logs: Logs, plan: Plan, candidates: list[TrimOptions], among: frozen
 
 
 def _replay_if_among(
-    plan: Plan, candidates: list[TrimOptions], among: frozenset[bytes], transcript: Transcript
+    plan: Plan, candidates: list[Settings], among: frozenset[bytes], transcript: Transcript
 ) -> PlayedConversation | None:
     return play_all(plan, candidates, transcript) if fingerprint(transcript) in among else None
 
 
-def _ranked(tried: list[tuple[TrimOptions, Row]], none: Row, goal: Goal) -> list[tuple[TrimOptions, Row]]:
+def _ranked(tried: list[tuple[Settings, Row]], none: Row, goal: Goal) -> list[tuple[Settings, Row]]:
     """Best first. The best of many is flattered by luck, so a winner should clear its floor with room to spare."""
     rows = [row for _, row in tried]
     spent, rivals = expense(rows), [row for row in rows if goal.met_by(row)]
 
-    def rank(pair: tuple[TrimOptions, Row]) -> tuple[float, ...]:
+    def rank(pair: tuple[Settings, Row]) -> tuple[float, ...]:
         row = pair[1]
         met = goal.met_by(row)
         affordable = replace(goal, min_retention=None).met_by(row)
@@ -162,17 +161,15 @@ def _ranked(tried: list[tuple[TrimOptions, Row]], none: Row, goal: Goal) -> list
     return sorted(tried, key=rank)
 
 
-def _leaders(tried: list[tuple[TrimOptions, Row]], none: Row, goal: Goal) -> list[TrimOptions]:
+def _leaders(tried: list[tuple[Settings, Row]], none: Row, goal: Goal) -> list[Settings]:
     """The best of each strategy, best first."""
-    leaders: dict[str, TrimOptions] = {}
+    leaders: dict[str, Settings] = {}
     for options, _ in _ranked(tried, none, goal):
         leaders.setdefault(options.strategy.name, options)
     return list(leaders.values())
 
 
-def _variants(
-    options: TrimOptions, budgets: Sequence[int], overview: Overview, vary_recent: bool
-) -> Iterator[TrimOptions]:
+def _variants(options: Settings, budgets: Sequence[int], overview: Overview, vary_recent: bool) -> Iterator[Settings]:
     """One change at a time: the budget, a main option of a stage, or the number of recent messages."""
     if (budget := options.max_tokens or 0) in budgets:
         at = budgets.index(budget)
@@ -189,4 +186,4 @@ def _variants(
                 if changed != stages:
                     yield replace(options, strategy=Strategy(options.strategy.name, changed))
     for count in _MIN_MESSAGES if vary_recent else ():
-        yield replace(options, settings=replace(options.settings, min_messages=count))
+        yield replace(options, min_messages=count)

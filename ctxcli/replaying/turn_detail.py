@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ctxcli import formats
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Message, Step, Transcript
-from ctxcli.engine.options import TrimOptions
+from ctxcli.engine.settings import Settings
 from ctxcli.replaying.conversation import Conversation
 from ctxcli.replaying.plan import Plan
 from ctxcli.replaying.play import lost_fact, with_effects
@@ -55,7 +55,7 @@ def fate_of_sent(message: Message) -> Fate:
     return "kept" if whole else "shortened"
 
 
-def show_turn(plan: Plan, candidates: Sequence[TrimOptions], number: int, transcript: Transcript) -> list[TurnDetail]:
+def show_turn(plan: Plan, candidates: Sequence[Settings], number: int, transcript: Transcript) -> list[TurnDetail]:
     """That turn under each of the candidates. Nothing for a conversation with no turns, which a replay leaves out."""
     conversation = Conversation(transcript, plan)
     if not conversation.turns:
@@ -65,8 +65,8 @@ def show_turn(plan: Plan, candidates: Sequence[TrimOptions], number: int, transc
     return [_turn_detail(conversation, options, number) for options in candidates]
 
 
-def _turn_detail(conversation: Conversation, options: TrimOptions, number: int) -> TurnDetail:
-    effects = StageEffects(options.settings.stable)
+def _turn_detail(conversation: Conversation, options: Settings, number: int) -> TurnDetail:
+    effects = StageEffects(options.stable)
     turn, request = next(one for one in with_effects(conversation, options, effects) if one[0].number == number)
     causes = effects.causes() if request.fits else {}
     sent = {message.as_read: message for step in request.steps for message in step.messages}

@@ -33,8 +33,8 @@ def tuning_toml(tuning: Tuning, settings: dict[str, Any], config: Config) -> str
     if passed := [f"--{name.replace('_', '-')}" for name in settings if not is_setting(name)]:
         lines.append(f"A ctx.toml cannot hold {', '.join(passed)}: pass the same to ctx trim.")
     document = {name: value for name, value in settings.items() if is_setting(name)}
-    document |= {"strategy": _NAME, "max_tokens": options.max_tokens, "stable": options.settings.stable}
-    document["min_messages"] = options.settings.min_messages
+    document |= {"strategy": _NAME, "max_tokens": options.max_tokens, "stable": options.stable}
+    document["min_messages"] = options.min_messages
     tables = {name: dict(table) for name in ("intents", "models") if (table := getattr(config, name))}
     entries = [stage_entry(stage) for stage in options.strategy.stages]
     stages = [entry if len(entry) > 1 else entry["name"] for entry in entries]
@@ -56,8 +56,7 @@ def tuning_json(tuning: Tuning, settings: dict[str, Any], config: Config) -> Jso
         "worthwhile": tuning.found and tuning.worthwhile,
         "too_few": tuning.too_few,
         "tried": tuning.tried,
-        "winner": winner.identity()
-        | {"min_messages": tuning.options.settings.min_messages, "pipeline": winner.pipeline},
+        "winner": winner.identity() | {"min_messages": tuning.options.min_messages, "pipeline": winner.pipeline},
         "searched": _side(tuning.searched),
         "held_out": tuning.held_out and _side(tuning.held_out),
         "toml": tuning_toml(tuning, settings, config) if tuning.found else None,

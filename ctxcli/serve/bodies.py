@@ -114,11 +114,11 @@ def _response(text: str, route: Route) -> Json | None:
 
 def _needing_its_summarizer(setup: TrimSetup) -> TrimSetup:
     """An outage is an error here. An offline summary in its place would differ from what other copies send."""
-    settings = setup.options.settings
+    settings = setup.options
     if settings.summarizer is None:
         return setup
     from ctxcli.llm import ModelSummarizer
 
     assert isinstance(settings.summarizer, ModelSummarizer)
     summarizer = replace(settings.summarizer, client=replace(settings.summarizer.client, excuses_outages=False))
-    return replace(setup, options=replace(setup.options, settings=replace(settings, summarizer=summarizer)))
+    return replace(setup, options=replace(settings, summarizer=summarizer))

@@ -7,7 +7,7 @@ from typing import Any
 from ctxcli.core.errors import CtxError
 from ctxcli.core.files import read_text
 from ctxcli.core.jsonio import loads
-from ctxcli.engine.view import Passage
+from ctxcli.engine.settings import Passage
 
 
 def read_passages(docs: Path | Sequence[Mapping[str, Any]]) -> list[Passage]:

@@ -2,28 +2,27 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctxcli.core.config import Config
+from ctxcli.core.declaration import refuse_unknown
 from ctxcli.core.errors import CtxError, Warn, log_warning, unknown_name
 from ctxcli.core.files import read_text
 from ctxcli.core.transcript import Transcript
 from ctxcli.engine.agent.tools import tool_table
-from ctxcli.engine.options import TrimOptions
 from ctxcli.engine.request import OutputOptions, RequestWriter, TrimResult
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.stages.facts import Facts
 from ctxcli.engine.stages.importance import Importance
 from ctxcli.engine.stages.relevance import Relevance
 from ctxcli.engine.strategies import find_strategy
-from ctxcli.engine.view import Settings
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.pricing import Catalog
 from ctxcli.settings.config import load_config
-from ctxcli.settings.declaration import refuse_unknown
 from ctxcli.settings.groups import (
     LlmSettings,
     MemorySettings,
@@ -49,7 +48,7 @@ class TrimSetup:
 
     catalog: Catalog
     model: str | None
-    options: TrimOptions
+    options: Settings
     printing: OutputOptions
     memory: MemorySettings
     store: "Store | None"
@@ -89,7 +88,7 @@ class TrimSetup:
         given = {name: value for name, value in keywords.items() if value is not None}
         if not given:
             return self
-        memory, settings = self.memory, self.options.settings
+        memory, settings = self.memory, self.options
         if "user" in given:
             memory = replace(memory, user=given.pop("user"))
             services = {name: getattr(settings, name) for name in ("summarizer", "labeller")}
@@ -100,7 +99,7 @@ class TrimSetup:
             settings = replace(settings, query=shaping.query)
         additions = _additions(shaping, Config())
         changes = {field: additions[field] for name, field in _ADDITIONS.items() if name in given}
-        options = replace(self.options, settings=settings, max_tokens=budget, **changes)
+        options = replace(settings, max_tokens=budget, **changes)
         return replace(self, memory=memory, options=options)
 
     def trim(self, transcript: Transcript) -> TrimResult:
@@ -125,25 +124,21 @@ def trim_options(
     llm: LlmSettings | None = None,
     memory: MemorySettings | None = None,
     warn: Warn = log_warning,
-) -> TrimOptions:
+) -> Settings:
     """What the session is given. `memory` and `warn` are for the models that `llm` names."""
     chosen, llm, memory = chosen or StrategySettings(), llm or LlmSettings(), memory or MemorySettings()
-    given = vars(shaping) | vars(chosen) | _additions(shaping, config)
-    given |= {
-        "strategy": find_strategy(chosen.strategy, config),
-        "now": _moment(shaping.now),
-        "anchors": _anchors(shaping.anchor or (), config),
-        "intents": _intents(config),
-        "tools": tool_table(config.tools, config.path),
-        "summarizer": _summarizer(llm, config, warn, memory),
-        "labeller": _labeller(llm, config, warn, memory.user_id),
-    }
-    return TrimOptions(settings=Settings(**_fields_of(Settings, given)), **_fields_of(TrimOptions, given))
-
-
-def _fields_of(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A setting reaches the engine through the field of its name."""
-    return {field.name: given[field.name] for field in fields(kind) if field.name in given}
+    return Settings(
+        **vars(shaping) | _additions(shaping, config),
+        strategy=find_strategy(chosen.strategy, config),
+        max_tokens=chosen.max_tokens,
+        stable=chosen.stable,
+        moment=_moment(shaping.now),
+        anchors=_anchors(shaping.anchor or (), config),
+        intents=_intents(config),
+        tools=tool_table(config.tools, config.path),
+        summarizer=_summarizer(llm, config, warn, memory),
+        labeller=_labeller(llm, config, warn, memory.user_id),
+    )
 
 
 def with_store_and_summary_model(
@@ -203,14 +198,14 @@ def _labeller(llm: LlmSettings, config: Config, warn: Warn, user: str | None) ->
     return ModelLabeller(llm.client(llm.intent_model, config, warn, user))
 
 
-def unused_flags(trims: Sequence[TrimOptions], remembers: bool = False) -> list[str]:
+def unused_flags(trims: Sequence[Settings], remembers: bool = False) -> list[str]:
     """A warning for each flag that none of these trims has a stage to act on. They share their flags."""
     if not trims:
         return []
-    settings, names = trims[0].settings, list(dict.fromkeys(trim.strategy.name for trim in trims))
+    settings, names = trims[0], list(dict.fromkeys(trim.strategy.name for trim in trims))
     subject = f"the {names[0]} strategy" if len(names) == 1 else "each of these strategies"
-    writers = {trim.writer.name for trim in trims if trim.writer}
-    stages = [(stage, trim.settings.stable) for trim in trims for stage in trim.stages]
+    writers = {trim.pipeline.writer.name for trim in trims if trim.pipeline.writer}
+    stages = [(stage, trim.stable) for trim in trims for stage in trim.pipeline.stages]
     weighs_anchors = any(isinstance(stage, Importance) or (stage.recalls and stable) for stage, stable in stages)
     warnings = []
     if settings.summarizer and not writers - {Facts.name}:

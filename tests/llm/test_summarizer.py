@@ -61,7 +61,7 @@ def test_a_users_prompt_is_the_same_however_it_was_saved(server, tmp_path):
     ]:
         (tmp_path / name).write_bytes(text.encode(encoding))
         flags = LlmSettings("gpt-4o-mini", tmp_path / name, base_url=server.url)
-        trim_options(ShapingSettings(), Config(), llm=flags).settings.summarizer.summarize(REQUEST)
+        trim_options(ShapingSettings(), Config(), llm=flags).summarizer.summarize(REQUEST)
     (request,) = server.requests
     assert request["messages"][0]["content"].startswith("Be terse.\nUse {lists}.\n\nThe input is JSON")
 

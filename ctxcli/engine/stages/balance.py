@@ -6,7 +6,7 @@ from ctxcli.engine.notes.builder import NoteBuilder
 from ctxcli.engine.notes.note_room import recent_sizes, worth_writing
 from ctxcli.engine.notes.recall import matches
 from ctxcli.engine.notes.trail import add_trail, trail_room
-from ctxcli.engine.stage import Writer, option
+from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.stages.mask import MARKER_TOKENS, masked
 from ctxcli.engine.stages.summary import add_model_summary
 from ctxcli.engine.view import View
@@ -17,7 +17,7 @@ _MODEL_SUMMARY = 600  # tokens
 
 
 @dataclass(frozen=True)
-class Balance(Writer):
+class Balance(Stage):
     """Keeps the recent turns, and fills the rest of the budget with a note that quotes what was removed: the user's
     words, what bears on the question, and the sentences and tool records that say most for their size.
 
@@ -49,7 +49,7 @@ class Balance(Writer):
         places = ((item, index) for unit in view.recent for item in unit for index in item.outputs)
         return [edit for item, index in places if (edit := masked(view, item, index, 0, "its values are in the note"))]
 
-    def write(self, view: View) -> list[Edit]:
+    def note(self, view: View) -> list[Edit]:
         room = min(-view.excess, self._most(view))
         builder = self.builder(view, room)
         report = add_model_summary(view, builder, min(room, _MODEL_SUMMARY), lambda position: True)

@@ -9,9 +9,10 @@ from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.language import chinese_lead
 from ctxcli.engine.notes.search import Document, Index
 from ctxcli.engine.notes.terms import terms
+from ctxcli.engine.settings import Passage, Settings
 from ctxcli.engine.squeeze import LONG
 from ctxcli.engine.stage import Addition, option
-from ctxcli.engine.view import Additions, Passage, View
+from ctxcli.engine.view import View
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,15 @@ class Docs(Addition):
     max_tokens: int | None = option(None, "tokens for passages, instead of a share")
 
     def add(self, view: View) -> list[Edit]:
-        if not (passages := view.settings.additions.passages):
+        if not (passages := view.settings.passages):
             return []
         no_room = Report("no passage fits the documents' budget; raise --docs-tokens or --max-tokens")
         return [self._note(view, passages) or no_room]
 
     def allowance(self, prompt: View) -> int:
-        return self._room(prompt) if prompt.settings.additions.passages else 0
+        return self._room(prompt) if prompt.settings.passages else 0
 
-    def without_earlier(self, steps: Sequence[Step], given: Additions, memo: Memo) -> Sequence[Step]:
+    def without_earlier(self, steps: Sequence[Step], given: Settings, memo: Memo) -> Sequence[Step]:
         return [item.step for item in memo.items(steps) if item.note is not Note.DOCUMENTS] if given.passages else steps
 
     def _room(self, view: View) -> int:

@@ -3,12 +3,12 @@ from dataclasses import dataclass
 from ctxcli.engine.edits import Edit
 from ctxcli.engine.notes.builder import NoteBuilder
 from ctxcli.engine.notes.note_room import reserve_behind_recent
-from ctxcli.engine.stage import Writer, option
+from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.view import View
 
 
 @dataclass(frozen=True)
-class Facts(Writer):
+class Facts(Stage):
     """Keeps, in a note, the removed sentences and tool records that hold facts: identifiers, contacts, amounts, dates,
     paths, error codes and your own --anchor patterns.
 
@@ -21,7 +21,7 @@ class Facts(Writer):
     def reserve(self, view: View) -> int:
         return reserve_behind_recent(view, self.note_tokens)
 
-    def write(self, view: View) -> list[Edit]:
+    def note(self, view: View) -> list[Edit]:
         builder = NoteBuilder(view, min(self.note_tokens, -view.excess))
         builder.add_facts()
         return builder.edits("the facts of what was removed")

@@ -6,8 +6,9 @@ from ctxcli.core.transcript import Step
 from ctxcli.engine.edits import Edit
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.memory import MEMORY_TOKENS, memory_note
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.stage import Addition
-from ctxcli.engine.view import Additions, View
+from ctxcli.engine.view import View
 
 
 @dataclass(frozen=True)
@@ -17,16 +18,16 @@ class UserMemory(Addition):
     name = "memory"
 
     def add(self, view: View) -> list[Edit]:
-        memory = view.settings.additions.memory
+        memory = view.settings.memory
         note = memory_note(view, memory, self.allowance(view)) if memory else None
         return [note] if note else []
 
     def allowance(self, prompt: View) -> int:
-        given = prompt.settings.additions
+        given = prompt.settings
         if not given.memory:
             return 0
         chosen, room = given.memory_tokens, prompt.room
         return max(0, min(MEMORY_TOKENS, room // 4) if chosen is None else min(chosen, room // 2))
 
-    def without_earlier(self, steps: Sequence[Step], given: Additions, memo: Memo) -> Sequence[Step]:
+    def without_earlier(self, steps: Sequence[Step], given: Settings, memo: Memo) -> Sequence[Step]:
         return [item.step for item in memo.items(steps) if item.note is not Note.MEMORY] if given.memory else steps

@@ -10,8 +10,9 @@ from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.edits import AddNote, Edit, Extend
 from ctxcli.engine.items import ItemKind
 from ctxcli.engine.memo import Memo
+from ctxcli.engine.settings import Settings
 from ctxcli.engine.stage import Addition
-from ctxcli.engine.view import Additions, View
+from ctxcli.engine.view import View
 
 _AFTER_THE_PROMPT = f"\n\n{Note.PINNED.value}\n"
 # The marker, and the `key: value` lines straight after it, with the indented rest of any value of several lines.
@@ -31,7 +32,7 @@ class Pin(Addition):
     name = "pin"
 
     def add(self, view: View) -> list[Edit]:
-        given = view.settings.additions
+        given = view.settings
         edits: list[Edit] = []
         if lines := _lines(given):
             leading = takewhile(lambda item: item.kind is ItemKind.SYSTEM, view.items)
@@ -45,15 +46,15 @@ class Pin(Addition):
 
     def allowance(self, prompt: View) -> int:
         """An instruction's share is rounded up, so that one of about the same length does not move the cuts."""
-        given = prompt.settings.additions
-        pins_only = replace(prompt, settings=replace(prompt.settings, additions=Additions(given.pins)))
+        given = prompt.settings
+        pins_only = replace(prompt, settings=replace(given, instruction=None))
         tokens = apply(prompt, self.name, self.add(pins_only), ChangeLog()).size - prompt.size
         if not given.instruction:
             return tokens
         step = min(_LARGEST_STEP, 1 << (prompt.target // 32).bit_length())
         return tokens + -(-prompt.memo.note_tokens(Note.REMINDER, _reminder([], given.instruction)) // step) * step
 
-    def without_earlier(self, steps: Sequence[Step], given: Additions, memo: Memo) -> Sequence[Step]:
+    def without_earlier(self, steps: Sequence[Step], given: Settings, memo: Memo) -> Sequence[Step]:
         """A user can type a reminder's marker, so one goes only if it holds just known pins and this instruction."""
         blocks = (block for step in steps if step.head.is_system for block in _BLOCK.findall(step.head.text))
         listed = [block.strip().splitlines() for block in blocks]
@@ -72,7 +73,7 @@ class Pin(Addition):
         return kept
 
 
-def _lines(given: Additions) -> list[str]:
+def _lines(given: Settings) -> list[str]:
     return ["\n  ".join(f"{key}: {value}".splitlines()) for key, value in given.pins]
 
 

@@ -9,7 +9,7 @@ from ctxcli.engine.notes.layout import read_note, render
 from ctxcli.engine.notes.note_room import reserve_behind_recent
 from ctxcli.engine.notes.selection import holds_facts
 from ctxcli.engine.services import Summarizer, SummaryRequest
-from ctxcli.engine.stage import CUT_EVERY_MESSAGES, CUT_EVERY_TOKENS, Writer, option, worth_a_cut
+from ctxcli.engine.stage import CUT_EVERY_MESSAGES, CUT_EVERY_TOKENS, Stage, option, worth_a_cut
 from ctxcli.engine.stages.window import before_last_turns
 from ctxcli.engine.view import View
 
@@ -18,7 +18,7 @@ _SHORTEST_PROSE = 30  # tokens; below this a call is not worth making
 
 
 @dataclass(frozen=True)
-class Summary(Writer):
+class Summary(Stage):
     """Keeps the last turns verbatim, and folds the rest, with its facts and any earlier summary, into one note of
     bounded size. It quotes offline by default; with --summarizer, a model writes it.
 
@@ -42,7 +42,7 @@ class Summary(Writer):
     def reserve(self, view: View) -> int:
         return reserve_behind_recent(view, self.note_tokens)
 
-    def write(self, view: View) -> list[Edit]:
+    def note(self, view: View) -> list[Edit]:
         return summarise(view, min(self.note_tokens, -view.excess))
 
 

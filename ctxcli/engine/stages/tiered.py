@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from ctxcli.engine.edits import Drop, Edit
 from ctxcli.engine.items import Item
 from ctxcli.engine.notes.note_room import reserve_behind_recent
-from ctxcli.engine.stage import Writer, option
+from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.stages.summary import summarise
 from ctxcli.engine.view import View
 
@@ -11,7 +11,7 @@ _HOUR = 3600
 
 
 @dataclass(frozen=True)
-class Tiered(Writer):
+class Tiered(Stage):
     """Goes by age, counted from the last message or --now: the newest stay verbatim, older ones are summarised, and
     the oldest are reduced to their facts. Without timestamps, it summarises what the budget removes.
 
@@ -32,7 +32,7 @@ class Tiered(Writer):
     def reserve(self, view: View) -> int:
         return reserve_behind_recent(view, self.note_tokens)
 
-    def write(self, view: View) -> list[Edit]:
+    def note(self, view: View) -> list[Edit]:
         oldest_summarised = _now(view) - self.summary_hours * _HOUR
         aged = [position for position, item in view.removed.items() if _is_before(item, oldest_summarised)]
         last_aged = max(aged, default=None)
@@ -41,8 +41,8 @@ class Tiered(Writer):
 
 
 def _now(view: View) -> float:
-    if view.settings.now is not None:
-        return view.settings.now
+    if view.settings.moment is not None:
+        return view.settings.moment
     times = (item.head.log.timestamp for item in reversed(view.items))
     return next((time for time in times if time is not None), 0.0)
 

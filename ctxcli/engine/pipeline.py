@@ -1,7 +1,7 @@
 """The stage loop: one pass of a strategy over a view."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ctxcli.core.markers import Note
 from ctxcli.engine.apply import apply
@@ -9,8 +9,23 @@ from ctxcli.engine.backstop import BACKSTOP, oldest_first
 from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.edits import Drop
 from ctxcli.engine.plugins import running
-from ctxcli.engine.stage import Stage, Writer
+from ctxcli.engine.stage import Addition, Stage
 from ctxcli.engine.view import View
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A strategy's stages under the user's settings, sorted by when they run."""
+
+    stages: tuple[Stage, ...]
+    preparers: tuple[Stage, ...]  # in the order of their claims on the room
+    limits: tuple[Stage, ...]  # they act even on a conversation that fits
+    writer: Stage | None  # of the one summary
+    additions: tuple[Addition, ...]
+
+    @property
+    def cutters(self) -> tuple[Stage, ...]:
+        return tuple(stage for stage in self.stages if not isinstance(stage, Addition))
 
 
 def prepared(view: View, stages: Sequence[Stage], changelog: ChangeLog) -> View:
@@ -21,7 +36,7 @@ def prepared(view: View, stages: Sequence[Stage], changelog: ChangeLog) -> View:
     return replace(view, removed={}) if view.removed else view
 
 
-def cut(view: View, stages: Sequence[Stage], writer: Writer | None, changelog: ChangeLog) -> View:
+def cut(view: View, stages: Sequence[Stage], writer: Stage | None, changelog: ChangeLog) -> View:
     """Run the stages and the backstop short of the room for the note, then write the note on what they removed."""
     target = view.target
     if writer and view.excess > 0:
@@ -33,10 +48,10 @@ def cut(view: View, stages: Sequence[Stage], writer: Writer | None, changelog: C
     view = replace(apply(view, BACKSTOP, oldest_first(view), changelog), target=target)
     if writer and view.removed:
         view = _without_summaries(view, writer, changelog)
-        view = apply(view, writer.name, writer.write(view), changelog)
+        view = apply(view, writer.name, writer.note(view), changelog)
     return view
 
 
-def _without_summaries(view: View, writer: Writer, changelog: ChangeLog) -> View:
+def _without_summaries(view: View, writer: Stage, changelog: ChangeLog) -> View:
     earlier = [item for item in view.notes if item.note in (Note.SUMMARY, Note.RECALL)]
     return apply(view, writer.name, [Drop(earlier, "merged into the new summary")], changelog)
