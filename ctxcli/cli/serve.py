@@ -7,7 +7,6 @@ from ctxcli.cli.command import command, setting_flag
 from ctxcli.cli.output import tell, warn
 from ctxcli.core.config import Config
 from ctxcli.core.declaration import group, setting
-from ctxcli.core.errors import missing_extra
 from ctxcli.settings.groups import (
     LlmSettings,
     MemorySettings,
@@ -46,10 +45,7 @@ def serve(
       ctx serve --upstream https://api.openai.com --max-tokens 8000 --log logs/
       ctx serve --upstream https://api.anthropic.com --max-tokens 60000 --shadow
     """
-    try:
-        from ctxcli.serve.server import run
-    except ModuleNotFoundError:
-        raise missing_extra("ctx serve", "serve") from None
+    from ctxcli.serve.server import run
     from ctxcli.settings.setup import TrimSetup
 
     if not memory.memory:

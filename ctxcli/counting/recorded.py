@@ -15,7 +15,7 @@ from ctxcli.counting.span import Span
 from ctxcli.formats.apps.history import BilledIds
 from ctxcli.formats.recognise import event_format, kind_of_value
 from ctxcli.input.batch import usable_cores
-from ctxcli.input.executors.forked import forked_map
+from ctxcli.input.executors import ordered_map
 from ctxcli.input.json_values import parsed_or_none
 from ctxcli.input.repeats import BilledResponses, billed_ids
 from ctxcli.input.source import CHUNK, File, Source, files_of, opened
@@ -56,7 +56,7 @@ def map_recorded(job: _Job[R], source: Source) -> tuple[dict[str, R], int]:
     scan = partial(_scan, job, source.format)
     results, repeats = dict[str, R](), 0
     billed, of_the_others = BilledResponses(), set[str]()
-    with closing(forked_map(scan, candidates, jobs)) as scans:
+    with closing(ordered_map(scan, candidates, min(jobs, len(candidates)), fork=True)) as scans:
         for file, scanned in zip(candidates, scans, strict=True):
             repeated = billed.add(scanned.billed)
             if not scanned.results:

@@ -18,6 +18,7 @@ from ctxcli.engine.settings import Settings
 from ctxcli.formats.registry import wire_of
 from ctxcli.pricing import Model
 from ctxcli.tokens import meter_for
+from ctxcli.tokens.meter import Meter
 
 if TYPE_CHECKING:
     from ctxcli.memory.remembering import Remembering
@@ -46,6 +47,8 @@ class TrimResult:
     model: Model = field(repr=False)
     steps: tuple[Step, ...] = field(repr=False)
     write: Callable[[], Any] = field(repr=False, compare=False)
+    transcript: Transcript = field(repr=False, compare=False)  # the untrimmed request
+    meter: Meter = field(repr=False, compare=False)
 
     @cached_property
     def request(self) -> Any:
@@ -94,7 +97,9 @@ class RequestWriter:
             changes, warnings = changes + mended, warnings + rejections
         before, changed = self.memo.meter.request(transcript.steps), bool(changes or limit)
         figures = (trimmed.budget, before, trimmed.tokens, changed)
-        return TrimResult(*figures, tuple(changes), tuple(warnings), model, trimmed.steps, write)
+        return TrimResult(
+            *figures, tuple(changes), tuple(warnings), model, trimmed.steps, write, transcript, self.memo.meter
+        )
 
     def _marked_steps(self, transcript: Transcript) -> frozenset[Step]:
         cache_mark, shared = wire_of(transcript.format).cache_mark, shared_prefix(self._seen, transcript.steps)

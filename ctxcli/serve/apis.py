@@ -1,28 +1,60 @@
-"""The providers' APIs as HTTP shows them: the paths that hold a conversation, and what an error looks like."""
+"""The providers' APIs as HTTP shows them: the paths that hold a conversation, and their replies and errors."""
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
+from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Json
+from ctxcli.formats.fields import Malformed
+from ctxcli.formats.registry import wire_of
 
-_PATHS = {
-    "openai-chat": re.compile(r"/chat/completions/?$"),
-    "openai-responses": re.compile(r"/responses/?$"),
-    "anthropic": re.compile(r"/v1/messages/?$"),
-    "gemini": re.compile(r"[mM]odels/(?P<model>[^/:]+):(?:generateContent|streamGenerateContent)$"),
-}
-_ANTHROPIC_TYPES = {400: "invalid_request_error", 403: "permission_error", 413: "request_too_large"}
-_GEMINI_STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 413: "INVALID_ARGUMENT", 500: "INTERNAL"}
+Purpose = Literal["reply", "count", "compact"]
 
-_TOO_LONG = re.compile(
-    r"context_length_exceeded|exceed_context_size|maximum (context|prompt) length|(prompt|input) is too long"
-    r"|exceed.{0,30}context (limit|size|window|length)|input token count.{0,30}exceeds|range of input length"
+_GEMINI_MODEL = r"[mM]odels/(?P<model>[^/:]+):"
+_PATHS: tuple[tuple[str, str, Purpose], ...] = (
+    ("/chat/completions", "openai-chat", "reply"),
+    ("/responses", "openai-responses", "reply"),
+    ("/responses/input_tokens", "openai-responses", "count"),
+    ("/responses/compact", "openai-responses", "compact"),
+    ("/v1/messages", "anthropic", "reply"),
+    ("/v1/messages/count_tokens", "anthropic", "count"),
+    (_GEMINI_MODEL + "(?:generateContent|streamGenerateContent)", "gemini", "reply"),
+    (_GEMINI_MODEL + "countTokens", "gemini", "count"),
 )
-_LIMIT = re.compile(r"(?:length is |limit of |allowed \(?|context size \(|> ?|should be \[1, )(\d+)")
-_USED = re.compile(r"(?:resulted in |requested |too long: |limit: |count \(|request \(|has |contains )(\d+)")
+_ANTHROPIC_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    413: "request_too_large",
+}
+_GEMINI_STATUSES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    413: "INVALID_ARGUMENT",
+    500: "INTERNAL",
+}
+
+# Every provider words "too long" in its own way, but nearly all name the input or its limit, and say that it is passed.
+_ROOM = r"context[ _](?:length|size|window|limit)|(?:model|input) token limit|(?:prompt|input) (?:length|token count)"
+_PASSED = r"exceed|(?:longer|greater|larger) than|too (?:long|large)"
+_TOO_LONG = re.compile(
+    rf"(?:{_ROOM}).{{0,40}}(?:{_PASSED})|(?:{_PASSED}).{{0,60}}(?:{_ROOM})|maximum (?:context|prompt) length"
+    r"|(?:prompt|input) (?:is too long|too long|exceeds max)|configured context size|range of input length"
+    r"|reduce the length of the messages|`inputs`.{0,40}must (?:be <=|have less than)"
+)
+_LIMIT = re.compile(
+    r"(?:(?:length|size) is |context (?:length|size) (?:of |\()|length of |limit of |token limit: |allowed \(?"
+    r"|model with |> ?|<= |less than |\[1, )(\d+)"
+)
+_USED = re.compile(
+    r"(?:resulted in |requested:? |too long: |context limit: |count (?:\(|of )|(?:request|input|input length) \(|has "
+    r"|contains |given: )(\d+)"
+)
 _OUTPUT = re.compile(r"(?:\+ (?=\d+ >)|\b(?=\d+ in the completion))(\d+)")
+_LAST_EVENT = re.compile(r'"(?:response\.(?:completed|incomplete|failed)|message_stop|finishReason)"|data: ?\[DONE\]')
 _EVENT_TYPE = re.compile(r'^data:.*?"type": ?"(error|response\.[\w.]+)".*\n', re.MULTILINE)
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress")
 _HEADROOM = 0.9  # of the room that an error states
@@ -33,14 +65,35 @@ _BUDGETS_PER_DOUBLING = 4
 class Route(NamedTuple):
     format: str | None = None  # None: whatever the body looks like
     model: str | None = None  # where the path names it, and the body does not
+    purpose: Purpose = "reply"
 
 
 def route_of(path: str) -> Route | None:
     """None for a path that holds no conversation to trim."""
-    for format, pattern in _PATHS.items():
-        if found := pattern.search(unquote(path)):
-            return Route(format, found.groupdict().get("model"))
+    for pattern, format, purpose in _PATHS:
+        if found := re.search(f"{pattern}/?$", unquote(path)):
+            return Route(format, found.groupdict().get("model"), purpose)
     return None
+
+
+def read_reply(text: str, route: Route) -> Json | None:
+    """The reply as one object, however it was streamed. Of a stream that broke off, the whole events count."""
+    try:
+        if text.lstrip().startswith(("{", "[")):
+            said = loads(text)
+        else:
+            payloads = (line[5:].strip() for line in text.split("\n")[:-1] if line.startswith("data:"))
+            said = [loads(payload) for payload in payloads if payload.startswith("{")]
+        if isinstance(said, list) and route.format:
+            said = wire_of(route.format).assemble([event for event in said if isinstance(event, dict)])
+    except (ValueError, Malformed):
+        return None
+    return said if isinstance(said, dict) else None
+
+
+def has_last_event(stream: str) -> bool:
+    """Whether a stream is complete. Codex, for one, disconnects then, without waiting for the end of the body."""
+    return bool(_LAST_EVENT.search(stream))
 
 
 def error_body(path: str, headers: Mapping[str, str], status: int, message: str, code: str) -> Json:
@@ -69,7 +122,7 @@ def smaller_budget(error: str, tokens: int | None) -> int | None:
 
     Budgets are rounded down to a few sizes, so that the next turn gets the same one and keeps its prompt cache.
     """
-    error = re.sub(r"(?<=\d),(?=\d{3})", "", error[:4000].lower()).replace("\\u003e", ">")
+    error = re.sub(r"(?<=\d),(?=\d{3})", "", error[:4000].lower()).replace("\\u003e", ">").replace("\\u003c", "<")
     if not _TOO_LONG.search(error):
         return None
     limit, used, output = (int(found[1]) if (found := one.search(error)) else 0 for one in (_LIMIT, _USED, _OUTPUT))

@@ -1,30 +1,26 @@
-"""Whom the proxy talks to: the one upstream named, and callers that are not other sites' pages."""
+"""Who may call the proxy: those who have its token, and no other site's pages."""
 
 from collections.abc import Mapping
+from hmac import compare_digest
 from ipaddress import ip_address
-
-from yarl import URL
 
 from ctxcli.core.errors import CtxError
 
-_EXAMPLE = "For example: --upstream https://api.openai.com"
+TOKEN_HEADER = "x-ctx-token"
 _PRIVATE_DOMAINS = (".localhost", ".internal")  # nobody can register a name in these
 
 
-def upstream_url(given: str | None) -> URL:
-    """The messages do not repeat the URL, which may hold a key."""
-    if not given:
-        raise CtxError("--upstream is needed, to say where requests go", hint=_EXAMPLE)
-    try:
-        url = URL(given.strip())
-        is_valid = url.scheme in ("http", "https") and url.host and url.port
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise CtxError("--upstream is not an http or https URL", hint=_EXAMPLE)
-    if url.user or url.password or url.query_string or url.fragment:
-        raise CtxError("--upstream cannot hold a password or a query", hint="Each client sends its own key and query.")
-    return url
+def check_token(token: str | None, host: str, has_memory: bool) -> None:
+    """Raises `CtxError` if the token could not be sent in a header, or is needed and missing."""
+    if token is not None and not (token and token == token.strip() and token.isascii() and token.isprintable()):
+        raise CtxError("--token must be printable ASCII, with no space at either end, and not empty")
+    if token is None and has_memory and not is_loopback(host):
+        cause = "--memory needs --token on a --host other than loopback, or any caller could read any user's memory"
+        raise CtxError(cause, hint=f"Set CTX_TOKEN to a secret, and have callers send it as {TOKEN_HEADER}.")
+
+
+def has_token(headers: Mapping[str, str], token: str) -> bool:
+    return compare_digest(headers.get(TOKEN_HEADER, "").encode(errors="replace"), token.encode())
 
 
 def is_loopback(host: str) -> bool:

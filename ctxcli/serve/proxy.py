@@ -1,40 +1,40 @@
-"""Handles one request: reads it, trims it, sends it on and relays the reply."""
+"""Handles one request: reads it, trims it, sends it on, relays the reply, and then prices, logs and remembers it."""
 
 import asyncio
-import os
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from time import monotonic
+from typing import Concatenate, ParamSpec, TypeVar
 
-import aiohttp
-from aiohttp import web
-from multidict import CIMultiDict
-from yarl import URL
+from aiohttp import ClientResponse, web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.jsonio import dumps
+from ctxcli.input.executors.pool import Pool
 from ctxcli.serve.activity import Activity, Exchange
-from ctxcli.serve.apis import Route, error_body, opening_error, route_of, smaller_budget
-from ctxcli.serve.bodies import Bodies, Trimmed
+from ctxcli.serve.apis import Route, error_body, has_last_event, route_of, smaller_budget
 from ctxcli.serve.compression import LONGEST_REPLY, Body
-from ctxcli.serve.guards import is_loopback, upstream_url, web_page_refusal
+from ctxcli.serve.guards import TOKEN_HEADER, check_token, has_token, is_loopback, web_page_refusal
+from ctxcli.serve.ledger import Ledger
 from ctxcli.serve.log import make_folder
-from ctxcli.serve.worker import Worker
+from ctxcli.serve.originals import RecentRequests
+from ctxcli.serve.service import Trimmed, TrimService
+from ctxcli.serve.thinking import InvalidThinking, is_refused_for_thinking
+from ctxcli.serve.upstream import Unreachable, Upstream, end_to_end, next_chunk, start_and_error
 from ctxcli.settings.groups import ServeSettings
 from ctxcli.settings.setup import TrimSetup
 from ctxcli.version import __version__
 
-_HOP_BY_HOP = (
-    *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
-    *("TE", "Trailer", "Transfer-Encoding", "Upgrade"),
-)
+R = TypeVar("R")
+P = ParamSpec("P")
+
 _OF_THE_ORIGINAL_BODY = ("Content-Encoding", "Content-MD5", "Content-Digest", "Digest")
-_NOT_ADDED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
-_MAY_MEAN_TOO_LONG = (400, 413, 422)
-LONGEST_HEADER = 64 << 10
-_CONNECT_SECONDS = 30
-_OPENING_WAIT_SECONDS, _LONGEST_OPENING = 1, 1 << 20  # for which a stream's events without output are held back
+_REPORTS = ("/ctx/health", "/ctx/stats", "/ctx/metrics", "/ctx/show")  # these are not counted as requests
 _SHADOW_WAIT_SECONDS = 0.25  # for the figures in a reply's headers
+_WORKERS, _THREADS = 4, 32  # most threads wait for a summarizer or a store
+_PATIENCE_SECONDS = 1  # after which a trim has its worker to itself
 
 
 class _Refusal(Exception):
@@ -43,107 +43,113 @@ class _Refusal(Exception):
 
 
 class Proxy:
-    """Made and used on one event loop. All that takes time runs in a worker process, so that streams keep moving."""
+    """Made and used on one event loop. All that takes time runs in worker processes, so that streams keep moving.
 
-    def __init__(self, settings: ServeSettings, setup: TrimSetup, strict: bool, activity: Activity) -> None:
-        self.upstream = upstream_url(settings.upstream)
-        self.open_requests, self.stopping = 0, False
-        self._settings, self._strict, self._activity = settings, strict and not settings.shadow, activity
-        self._on_loopback, self._max_body = is_loopback(settings.host), settings.max_body_mb * 10**6
+    `show_token` is for `ctx run`, whose proxy has one user. It then keeps recent requests, from which a caller with
+    that token can fetch originals.
+    """
+
+    def __init__(
+        self, settings: ServeSettings, setup: TrimSetup, strict: bool, activity: Activity, show_token: str = ""
+    ) -> None:
+        check_token(settings.token, settings.host, has_memory=setup.store is not None)
         if settings.log:
             make_folder(settings.log)
-        self._worker = Worker(partial(Bodies, setup, settings.cache_mb * 10**6, self._max_body, settings.log))
-        self._client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),  # after that, the caller's patience decides
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=_NOT_ADDED,
-            auto_decompress=False,
-            max_field_size=LONGEST_HEADER,
-        )
+        self.activity, self.open_requests, self.stopping = activity, 0, False
+        self._settings, self._strict, self._show_token = settings, strict and not settings.shadow, show_token
+        self._max_body, cache_bytes = settings.max_body_mb * 10**6, settings.cache_mb * 10**6
+        self._has_memory = setup.store is not None
+        service = partial(TrimService, setup, cache_bytes, self._max_body, settings.log, one_user=bool(show_token))
+        self._pool = Pool(service, _WORKERS, _THREADS, _PATIENCE_SECONDS)
+        self._ledger = Ledger(setup.catalog, settings.shadow)
+        self._originals = RecentRequests(cache_bytes)
+        self._invalid_if_trimmed, self._invalid_if_not = InvalidThinking(), InvalidThinking()
 
     async def warm_up(self) -> None:
-        await self._worker.call(Bodies.warm_up)
+        await self._call(TrimService.outcome, Body(b""), Route())
 
-    async def close(self) -> None:
-        await self._client.close()
-        await self._worker.close()
+    def close(self) -> None:
+        self._pool.close()
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """It is cancelled if the client hangs up, which closes the upstream's connection too."""
+    async def handle(self, upstream: Upstream, request: web.BaseRequest) -> web.StreamResponse:
+        """It is cancelled if the client hangs up, which stops the trim and closes the upstream's connection."""
         exchange = Exchange(request.method, request.rel_url.raw_path)
         self.open_requests += 1
         try:
-            return await self._answer(request, exchange)
+            try:
+                return await self._answer(request, exchange, upstream)
+            except Unreachable as error:
+                raise _Refusal(502, "upstream_unreachable", str(error)) from None
         except _Refusal as refusal:
             exchange.notes.append(refusal.message)
-            message, path = f"ctx serve: {refusal.message}", self._upstream_path(exchange)
-            error = error_body(path, request.headers, refusal.status, message, refusal.code)
-            return _own_reply(exchange, refusal.status, dumps(error))
+            message, path = f"ctx serve: {refusal.message}", upstream.path_of(exchange.path)
+            error_json = error_body(path, request.headers, refusal.status, message, refusal.code)
+            return _own_reply(exchange, refusal.status, dumps(error_json))
         except (asyncio.CancelledError, ConnectionError):
-            if not exchange.relayed:
+            if not exchange.complete:
                 exchange.notes.append("the client hung up")
             raise asyncio.CancelledError from None
         finally:
             self.open_requests -= 1
-            if exchange.path != "/ctx/health":
-                self._activity.finished(exchange)
+            if exchange.path not in _REPORTS:
+                self.activity.finished(exchange)
 
-    def _upstream_path(self, exchange: Exchange) -> str:
-        return self.upstream.raw_path.rstrip("/") + exchange.path
-
-    async def _answer(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
-        if reason := web_page_refusal(request.headers, self._on_loopback):
-            raise _Refusal(403, "forbidden_origin", reason)
-        if not exchange.path.startswith("/") or request.headers.get("Upgrade", "").lower() == "websocket":
-            raise _Refusal(400, "not_supported", "only plain HTTP requests are relayed, and no WebSocket or tunnel")
-        if exchange.path == "/ctx/health":
-            health = {"status": "stopping" if self.stopping else "ok", "version": __version__}
-            return _own_reply(exchange, 503 if self.stopping else 200, dumps(health))
+    async def _answer(self, request: web.BaseRequest, exchange: Exchange, upstream: Upstream) -> web.StreamResponse:
+        self._admit(request, exchange.path)
+        if exchange.path in _REPORTS:
+            return await self._report(request, exchange)
         exchange.body = Body(await self._read(request), request.headers.get("Content-Encoding", ""))
-        if exchange.path == "/ctx/trim":
+        if exchange.path == "/ctx/trim" and not self._show_token:
             if request.method != "POST":
                 raise _Refusal(405, "method_not_allowed", "/ctx/trim takes a POST")
-            exchange.trimmed = await self._trim(exchange, Route(model=request.query.get("model")), always_write=True)
+            exchange.trimmed = await self._trim(exchange, Route(model=request.query.get("model")), remember=True)
             if exchange.trimmed.error:
                 raise _refusal_for(exchange.trimmed.error)
             return _own_reply(exchange, 200, exchange.trimmed.body)
-        exchange.route = route_of(self._upstream_path(exchange)) if request.method == "POST" else None
-        if exchange.route is None:
-            return await self._relay(request, exchange, await self._send(request, exchange))
-        if self._settings.shadow:
-            return await self._shadow(request, exchange, exchange.route)
-        return await self._trim_and_send(request, exchange, exchange.route)
+        route = route_of(upstream.path_of(exchange.path)) if request.method == "POST" else None
+        if route is None or (route.purpose == "count" and self._settings.shadow):
+            return await self._relay(request, exchange, await _send(request, exchange, upstream))
+        exchange.route = None if route.purpose == "count" else route  # a count is not billed
+        if self._settings.shadow:  # the request goes out at once, and is trimmed while the provider works
+            trimming = asyncio.create_task(self._trim_in_shadow(exchange, route))
+            try:
+                reply = await _send(request, exchange, upstream)
+            except BaseException:
+                trimming.cancel()
+                raise
+            return await self._relay(request, exchange, reply, trimming=trimming)
+        exchange.trimmed = await self._trim(exchange, route)
+        if exchange.trimmed.error and self._strict:
+            raise _refusal_for(exchange.trimmed.error)
+        return await self._relay(
+            request, exchange, *await self._send_until_accepted(request, exchange, upstream, route)
+        )
 
-    async def _trim_and_send(self, request: web.BaseRequest, exchange: Exchange, route: Route) -> web.StreamResponse:
-        trimmed = exchange.trimmed = await self._trim(exchange, route)
-        if trimmed.error and self._strict:
-            raise _refusal_for(trimmed.error)
-        reply = await self._send(request, exchange, trimmed.body)
-        try:
-            start, error = await _start_and_error(reply, route)
-            budget = smaller_budget(error, trimmed.tokens)
-            again = await self._trim(exchange, route, budget) if budget else trimmed
-        except BaseException:
-            reply.close()
-            raise
-        if again.body and again.body != trimmed.body:
-            reply.release()
-            exchange.trimmed = again
-            exchange.notes.append(f"too long for the provider, so sent again with a budget of {budget:,}")
-            self._activity.warn("the provider found a request too long; a lower --max-tokens saves the second try")
-            reply, start = await self._send(request, exchange, again.body), b""
-        return await self._relay(request, exchange, reply, start)
+    def _admit(self, request: web.BaseRequest, path: str) -> None:
+        if reason := web_page_refusal(request.headers, is_loopback(self._settings.host)):
+            raise _Refusal(403, "forbidden_origin", reason)
+        token = self._show_token if path == "/ctx/show" else self._settings.token
+        if token and path != "/ctx/health" and not has_token(request.headers, token):
+            raise _Refusal(401, "invalid_ctx_token", f"the header {TOKEN_HEADER} is missing or wrong")
+        if request.headers.get("Upgrade", "").lower() == "websocket":  # at this status Codex goes on over HTTP
+            raise _Refusal(426, "not_supported", "only plain HTTP requests are relayed, and no WebSocket")
+        if not path.startswith("/"):
+            raise _Refusal(400, "not_supported", "only plain HTTP requests are relayed, and no tunnel")
 
-    async def _shadow(self, request: web.BaseRequest, exchange: Exchange, route: Route) -> web.StreamResponse:
-        """The request goes out at once, and is trimmed while the provider works."""
-
-        async def trim() -> None:
-            with suppress(_Refusal):
-                exchange.trimmed = await self._trim(exchange, route)
-
-        trimming = asyncio.create_task(trim())
-        return await self._relay(request, exchange, await self._send(request, exchange), trimming=trimming)
+    async def _report(self, request: web.BaseRequest, exchange: Exchange) -> web.Response:
+        if exchange.path == "/ctx/health":
+            health = {"status": "stopping" if self.stopping else "ok", "version": __version__}
+            return _own_reply(exchange, 503 if self.stopping else 200, dumps(health))
+        if exchange.path == "/ctx/stats":
+            return _own_reply(exchange, 200, dumps(self.activity.stats()))
+        if exchange.path == "/ctx/metrics":
+            return web.Response(
+                body=generate_latest(self.activity.metrics), headers={"Content-Type": CONTENT_TYPE_LATEST}
+            )
+        for body in self._originals.newest_first():
+            if (text := await self._call(TrimService.original, request.query.get("ref", ""), body)) is not None:
+                return web.Response(body=text.encode(errors="replace"), content_type="text/plain", charset="utf-8")
+        raise _Refusal(404, "not_found", "nothing has this reference")
 
     async def _read(self, request: web.BaseRequest) -> bytes:
         if (request.content_length or 0) > self._max_body:
@@ -162,61 +168,110 @@ class Proxy:
         message = f"the body is larger than {self._settings.max_body_mb} MB, the limit that --max-body-mb sets"
         return _Refusal(413, "request_too_large", message)
 
-    async def _trim(
-        self, exchange: Exchange, route: Route, budget: int | None = None, always_write: bool = False
-    ) -> Trimmed:
+    async def _call(self, method: Callable[Concatenate[TrimService, P], R], *arguments: P.args, **_: P.kwargs) -> R:
+        """Raises `CtxError` for every failure."""
         try:
-            trimmed = await self._worker.call(Bodies.trim, exchange.body, route, budget, always_write)
+            return await asyncio.wrap_future(self._pool.submit(method, *arguments, **_))
+        except CtxError:
+            raise
+        except Exception as error:
+            raise CtxError(f"{error!r:.200}", status=Status.SERVICE_FAILED) from None
+
+    async def _trim(
+        self, exchange: Exchange, route: Route, budget: int | None = None, remember: bool = False
+    ) -> Trimmed:
+        started = monotonic()
+        try:
+            trimmed = await self._call(TrimService.trim, exchange.body, route, budget, remember)
         except CtxError as error:
-            return Trimmed(error=error)
+            trimmed = Trimmed(error=error)
+        exchange.trim_seconds += monotonic() - started
         if trimmed.too_large:
             raise self._too_large()
+        if self._show_token and trimmed.body and trimmed.prompts and route.purpose != "count":
+            self._originals.add(trimmed.prompts.untrimmed.keys, exchange.body)
         return trimmed
 
-    async def _send(
-        self, request: web.BaseRequest, exchange: Exchange, trimmed: bytes | None = None
-    ) -> aiohttp.ClientResponse:
-        headers = _end_to_end(
-            request.headers, "Host", "Content-Length", "Expect", *_OF_THE_ORIGINAL_BODY * bool(trimmed)
-        )
-        # Only the path and the query come from the client, so that it cannot name another host.
-        url = URL.build(
-            scheme=self.upstream.scheme,
-            authority=self.upstream.raw_authority,
-            path=self._upstream_path(exchange),
-            query_string=request.rel_url.raw_query_string,
-            encoded=True,
-        )
-        exchange.forwarded = True
-        try:
-            body = trimmed or exchange.body.data or None
-            return await self._client.request(request.method, url, headers=headers, data=body, allow_redirects=False)
-        except (aiohttp.ClientError, OSError) as error:
-            raise _unreachable(error) from None
+    async def _trim_in_shadow(self, exchange: Exchange, route: Route) -> None:
+        with suppress(_Refusal):
+            exchange.trimmed = await self._trim(exchange, route)
+
+    async def _send_until_accepted(
+        self, request: web.BaseRequest, exchange: Exchange, upstream: Upstream, route: Route
+    ) -> tuple[ClientResponse, bytes]:
+        """Tries once more if the request is too long, and once if its thinking is refused.
+
+        Returns the last reply, and the bytes that have been read of it.
+        """
+        exchange.sent = await self._with_valid_thinking(exchange)
+        may_cut = may_drop_thinking = True
+        while True:
+            reply, refused = await _send(request, exchange, upstream), exchange.sent
+            try:
+                start, error = await start_and_error(reply, route)
+                if may_cut and (budget := smaller_budget(error, exchange.trimmed.tokens)):
+                    may_cut = False
+                    await self._cut_further(exchange, route, budget)
+                elif may_drop_thinking and is_refused_for_thinking(error):
+                    may_drop_thinking = False
+                    await self._drop_thinking(exchange)
+            except BaseException:
+                reply.close()
+                raise
+            if exchange.sent == refused:
+                return reply, start
+            reply.release()
+
+    async def _cut_further(self, exchange: Exchange, route: Route, budget: int) -> None:
+        again = await self._trim(exchange, route, budget)
+        if again.body and again.body != exchange.trimmed.body:
+            exchange.trimmed = again
+            exchange.sent = await self._with_valid_thinking(exchange)
+            exchange.notes.append(f"too long for the provider, so sent again with a budget of {budget:,}")
+            self.activity.warn("the provider found a request too long; a lower --max-tokens saves the second try")
+
+    async def _drop_thinking(self, exchange: Exchange) -> None:
+        invalid = self._invalid_if_trimmed if exchange.trimmed.body else self._invalid_if_not
+        invalid.add(refused := exchange.sent or exchange.body.text().encode())
+        if without := await asyncio.to_thread(invalid.removed_from, refused):
+            exchange.sent = without
+            exchange.notes.append("its thinking was refused, so sent again without")
+
+    async def _with_valid_thinking(self, exchange: Exchange) -> bytes | None:
+        """The body to send, or None for the original."""
+        trimmed = exchange.trimmed
+        invalid = self._invalid_if_trimmed if trimmed.body else self._invalid_if_not
+        if not invalid or (trimmed.model and not trimmed.model.binds_thinking):
+            return trimmed.body
+        valid = await asyncio.to_thread(lambda: invalid.removed_from(trimmed.body or exchange.body.text().encode()))
+        return valid or trimmed.body
 
     async def _relay(
         self,
         request: web.BaseRequest,
         exchange: Exchange,
-        reply: aiohttp.ClientResponse,
+        reply: ClientResponse,
         start: bytes = b"",
         trimming: asyncio.Task[None] | None = None,
     ) -> web.StreamResponse:
-        """`start` is what was read of the reply already. `trimming` is a shadow's trim, which the log waits for."""
+        """`start` is what was read of the reply already. `trimming` is a shadow's trim, which the bill waits for."""
         kept: list[bytes] = []
         try:
             if trimming:
                 await asyncio.wait([trimming], timeout=_SHADOW_WAIT_SECONDS)
-            response = web.StreamResponse(status=reply.status, headers=_reply_headers(reply, exchange))
+            exchange.status, headers = reply.status, end_to_end(reply.headers)
+            headers.update(_token_headers(exchange.trimmed))
+            response = web.StreamResponse(status=reply.status, headers=headers)
             if self.stopping:
                 response.force_close()
             await response.prepare(request)
-            while chunk := start or await _next_chunk(reply):
+            while chunk := start or await next_chunk(reply):
                 start = b""
-                if self._settings.log and exchange.route and reply.content.total_bytes < LONGEST_REPLY:
+                if exchange.route and reply.content.total_bytes < LONGEST_REPLY:
                     kept.append(chunk)
                 if reply.content.at_eof() and not (trimming and not trimming.done()):
-                    await self._record(exchange, reply, kept)  # so a client that has all of its reply is in the log
+                    # So a client that has all of its reply finds it in the log, the totals and the memory.
+                    await _uncancelled(asyncio.create_task(self._settle(exchange, reply, kept)))
                 await response.write(chunk)
             if chunk is None and request.transport:
                 exchange.notes.append("the upstream broke off")
@@ -225,37 +280,65 @@ class Proxy:
                 await response.write_eof()
             return response
         finally:
+            exchange.complete = exchange.complete or reply.content.at_eof()
             reply.release()  # this closes the connection unless the reply is complete
             if trimming:
                 await _uncancelled(trimming)
-            await self._record(exchange, reply, kept)
+            await _uncancelled(asyncio.create_task(self._settle(exchange, reply, kept)))
 
-    async def _record(self, exchange: Exchange, reply: aiohttp.ClientResponse, chunks: list[bytes]) -> None:
-        if exchange.relayed:
+    async def _settle(self, exchange: Exchange, reply: ClientResponse, chunks: list[bytes]) -> None:
+        """All that follows a reply. No fault in it may reach the client."""
+        if exchange.settled or not (route := exchange.route):
             return
-        exchange.relayed = reply.content.at_eof()
-        if not (self._settings.log and exchange.route):
+        exchange.settled = True
+        kept = b"".join(chunks) if reply.status < 300 else b""  # an error can quote the key
+        said = Body(kept, reply.headers.get("Content-Encoding", ""))
+        exchange.complete = exchange.complete or reply.content.at_eof() or has_last_event(said.text())
+        try:
+            if kept:
+                await self._account_for(exchange, route, said)
+        except Exception as error:
+            exchange.notes.append(f"not priced: {error}")
+        self.activity.count(exchange)
+        if self._settings.log:
+            await self._log(exchange, route, reply.status, said)
+
+    async def _account_for(self, exchange: Exchange, route: Route, reply: Body) -> None:
+        trimmed, outcome = exchange.trimmed, await self._call(TrimService.outcome, reply, route)
+        if not (outcome.succeeded or outcome.usage):
             return
-        trimmed, shadow = exchange.trimmed, self._settings.shadow
+        model = trimmed.model or outcome.model
+        if model and model.binds_thinking and not self._settings.shadow and (trimmed.body or trimmed.error):
+            (self._invalid_if_not if trimmed.body else self._invalid_if_trimmed).add(reply.text().encode())
+        if self._has_memory and outcome.succeeded and not trimmed.error:
+            stored = await self._call(TrimService.trim, exchange.body, route, None, True)
+            exchange.notes += [f"not remembered: {stored.error}"] * bool(stored.error)
+            exchange.trimmed = trimmed._replace(warnings=trimmed.warnings + stored.warnings)
+        exchange.bill = self._ledger.bill(trimmed.prompts, outcome.usage, model, exchange.at)
+
+    async def _log(self, exchange: Exchange, route: Route, status: int, reply: Body) -> None:
+        trimmed = exchange.trimmed
         record = {
             "timestamp": round(exchange.at, 3),
             "latency_ms": exchange.milliseconds,
-            "model": exchange.route.model,
-            "status": reply.status,
+            "model": route.model,
+            "status": status,
             "tokens_before": trimmed.tokens_before,
             "tokens": trimmed.tokens,
-            "shadow": shadow or None,
+            "shadow": self._settings.shadow or None,
             "untrimmed_because": trimmed.error and trimmed.error.cause,
         }
-        kept = b"".join(chunks) if reply.status < 300 else b""  # an error can quote the key
-        said = Body(kept, reply.headers.get("Content-Encoding", ""))
-        sent = None if shadow else trimmed.body
-        writing = self._worker.call(Bodies.log, record, exchange.route, exchange.body, sent, said)
         try:
-            await _uncancelled(asyncio.create_task(writing))
+            await self._call(TrimService.log, record, route, exchange.body, trimmed.body and exchange.sent, reply)
         except CtxError as error:
-            self._activity.totals["unlogged"] += 1
+            self.activity.totals["unlogged"] += 1
             exchange.notes.append(f"not logged: {error.cause}")
+
+
+async def _send(request: web.BaseRequest, exchange: Exchange, upstream: Upstream) -> ClientResponse:
+    unwanted = ("Host", "Content-Length", "Expect", TOKEN_HEADER, *_OF_THE_ORIGINAL_BODY * bool(exchange.sent))
+    headers, exchange.forwarded = end_to_end(request.headers, *unwanted), True
+    return await upstream.send(request.method, request.rel_url, headers, exchange.sent or exchange.body.data)
 
 
 async def _uncancelled(task: asyncio.Task[None]) -> None:
@@ -266,49 +349,9 @@ async def _uncancelled(task: asyncio.Task[None]) -> None:
     task.result()
 
 
-async def _start_and_error(reply: aiohttp.ClientResponse, route: Route) -> tuple[bytes, str]:
-    """Reads as much as shows whether the request was too long. Gives those bytes, and the error in them, if any."""
-    start, encoding = b"", reply.headers.get("Content-Encoding", "")
-    if reply.status in _MAY_MEAN_TOO_LONG:
-        try:
-            start = await reply.read()
-        except aiohttp.ClientError as failure:
-            raise _unreachable(failure) from None
-        return start, Body(start, encoding).text()
-    if route.format == "openai-responses" and reply.content_type == "text/event-stream":  # it fails with status 200
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_OPENING_WAIT_SECONDS):
-                while len(start) < _LONGEST_OPENING and (chunk := await _next_chunk(reply)):
-                    start += chunk
-                    if (error := opening_error(Body(start, encoding).text())) is not None:
-                        return start, error
-    return start, ""
-
-
-async def _next_chunk(reply: aiohttp.ClientResponse) -> bytes | None:
-    """Empty at the end, and None if the upstream broke off."""
-    try:
-        return await reply.content.readany()
-    except (aiohttp.ClientError, OSError):
-        return None
-
-
-def _end_to_end(headers: Mapping[str, str], *unwanted: str) -> CIMultiDict[str]:
-    kept = CIMultiDict(headers)
-    for name in (*_HOP_BY_HOP, *unwanted, *headers.get("Connection", "").split(",")):
-        kept.popall(name.strip(), None)
-    return kept
-
-
 def _token_headers(trimmed: Trimmed) -> dict[str, str]:
     figures = {"x-ctx-tokens-before": trimmed.tokens_before, "x-ctx-tokens": trimmed.tokens}
     return {name: str(figure) for name, figure in figures.items() if figure is not None}
-
-
-def _reply_headers(reply: aiohttp.ClientResponse, exchange: Exchange) -> CIMultiDict[str]:
-    exchange.status, headers = reply.status, _end_to_end(reply.headers)
-    headers.update(_token_headers(exchange.trimmed))
-    return headers
 
 
 def _own_reply(exchange: Exchange, status: int, body: bytes | None) -> web.Response:
@@ -320,15 +363,3 @@ def _refusal_for(error: CtxError) -> _Refusal:
     if error.status is Status.SERVICE_FAILED:
         return _Refusal(503, "trim_failed", str(error))
     return _Refusal(400, "context_length_exceeded" if error.status is Status.REFUSED else "invalid_body", str(error))
-
-
-def _unreachable(error: Exception) -> _Refusal:
-    """The error's own text is left out, since it can quote the URL and so a key."""
-    cause = type(error).__name__
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        cause = "its name was not found"
-    elif isinstance(error, aiohttp.ClientSSLError):
-        cause = "its certificate or its TLS was not accepted"
-    elif isinstance(error, OSError) and error.errno:
-        cause = os.strerror(error.errno)
-    return _Refusal(502, "upstream_unreachable", f"no answer from the upstream: {cause}")

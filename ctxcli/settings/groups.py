@@ -173,6 +173,7 @@ class ServeSettings(Group):
     upstream: str | None = setting(None, "Where requests go. Each one's path is added to it.", "URL", file="named")
     host: str = setting("127.0.0.1", "The address to listen on.", "ADDRESS", file="named")
     port: int = setting(8787, "The port to listen on. 0 takes a free one.", "N", least=0, most=65_535)
+    token: str | None = setting(None, "A secret that callers must send as x-ctx-token.", "TOKEN", file="named")
     log: Path | None = setting(None, "Record the conversations in this folder.", "DIR", file="named")
     shadow: bool = setting(False, "Change nothing, and report what would have been saved.")
     max_body_mb: int = setting(64, "Refuse a larger request.", "MB", least=1)

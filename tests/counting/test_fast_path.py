@@ -2,17 +2,13 @@
 
 import gzip
 import json
-import os
 import random
-import sys
-import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from ctxcli.counting import job, recorded
-from ctxcli.input.executors.forked import forked_map
 from ctxcli.input.source import Source
 from tests.builders import assistant, jsonl, user
 
@@ -160,16 +156,3 @@ def test_a_broken_line_is_still_an_error(ctx):
     Path("log.jsonl").write_text("".join([lines[0], "{oops\n", *lines[1:]]))
     finished = ctx("count", "log.jsonl", "--total")
     assert (finished.status, "log.jsonl:2" in finished.err) == (2, True)
-
-
-def _fails_in_a_worker(item):
-    parent, number = item
-    if number == 3 and os.getpid() != parent:
-        os._exit(1)
-    return number
-
-
-def test_the_share_of_a_worker_that_dies_is_not_lost():
-    if sys.platform != "linux" or threading.active_count() > 1:
-        pytest.skip("this process cannot fork")
-    assert list(forked_map(_fails_in_a_worker, [(os.getpid(), number) for number in range(9)], 2)) == list(range(9))

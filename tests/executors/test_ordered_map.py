@@ -80,6 +80,16 @@ def test_a_dead_worker_is_a_clear_error():
     assert "killed by signal 9" in str(error)
 
 
+def test_forked_workers_give_the_same_results_and_errors():
+    script = (
+        "from ctxcli.input.executors import ordered_map; from tests.executors import jobs\n"
+        "print(*ordered_map(jobs.slow_when_even, range(5), 2, fork=True))\n"
+        "for number in ordered_map(jobs.die_on_three, range(9), 2, fork=True): print(number)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.stdout == "0 1 4 9 16\n0\n1\n2\n" and "killed by signal 9" in done.stderr
+
+
 def test_an_abandoned_run_leaves_no_workers(tmp_path):
     results = ordered_map(jobs.sign_in_and_hang, [None, tmp_path, tmp_path, tmp_path], 2)
     next(results)

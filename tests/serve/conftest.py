@@ -6,6 +6,7 @@ import json
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -77,17 +78,17 @@ class Running:
         return wait_for(lambda: [line for line in self.lines if words in line])
 
 
-class WorkerInThreads:
-    """Stands in for the worker process, whose start would take most of each test. test_process.py has the real one."""
+class PoolOfThreads:
+    """Stands in for the worker processes, whose start would take most of each test. test_process.py has real ones."""
 
-    def __init__(self, make):
-        self._target = make()
+    def __init__(self, make, *_):
+        self._target, self._threads = make(), ThreadPoolExecutor()
 
-    async def call(self, method, *arguments):
-        return await asyncio.to_thread(method, self._target, *arguments)
+    def submit(self, method, *arguments):
+        return self._threads.submit(method, self._target, *arguments)
 
-    async def close(self):
-        pass
+    def close(self):
+        self._threads.shutdown(wait=False)
 
 
 @pytest.fixture
@@ -135,7 +136,7 @@ def serve(on_loop, provider, monkeypatch):
         assert finished.status == 0, finished.err
         return started[-1]
 
-    monkeypatch.setattr(proxy, "Worker", WorkerInThreads)
+    monkeypatch.setattr(proxy, "Pool", PoolOfThreads)
     monkeypatch.setattr(server, "run", run)
     yield start
     for running in started:

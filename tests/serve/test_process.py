@@ -59,7 +59,7 @@ def test_it_outlives_its_worker_and_a_kill_loses_no_answered_request(ctx, provid
         provider.script.append(die_while_summarizing)
         assert proxy.ask(CHAT, body(user="priya")).status == 200
         assert provider.received[-1].json == body(user="priya")
-        assert "the worker process died" in process.stderr.readline()
+        assert "a worker process was killed" in process.stderr.readline()
         assert json.loads(proxy.ask("/ctx/trim", body(turns=1)).data) == body(turns=1)
         assert proxy.ask(CHAT, body(turns=3, seed=1)).status == 200
         (worker,) = process.children()

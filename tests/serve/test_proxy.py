@@ -57,7 +57,7 @@ def test_geminis_window_comes_from_the_path(serve, provider):
 
 @pytest.mark.parametrize(
     ("method", "target"),
-    [("POST", f"{CHAT}?a=%2f+b&a=%E4%B8%AD"), ("POST", "/v1/messages/count_tokens"), ("DELETE", "//v1/a%2Fb/%7e")],
+    [("POST", f"{CHAT}?a=%2f+b&a=%E4%B8%AD"), ("POST", "/v1/messages/batches"), ("DELETE", "//v1/a%2Fb/%7e")],
 )
 def test_all_else_passes_through_as_it_came(serve, provider, method, target):
     data = json.dumps(body(turns=1 if CHAT in target else 21), indent=3).encode()
@@ -73,7 +73,7 @@ def test_all_else_passes_through_as_it_came(serve, provider, method, target):
 
 
 def test_only_requests_for_a_reply_are_trimmed():
-    others = ["/v1/threads/t/messages", "/v1/responses/compact", "/v1/messages/batches", "/v1beta/models/m:countTokens"]
+    others = ["/v1/threads/t/messages", "/v1/responses/resp_1", "/v1/messages/batches", "/v1beta/models/m:embedContent"]
     assert not any(map(route_of, others))
     assert route_of("/openai/deployments/mine/chat/completions").format == "openai-chat"
     assert route_of("/v1/projects/p/locations/l/publishers/google/models/m%3AstreamGenerateContent").model == "m"
@@ -234,7 +234,7 @@ def test_a_responses_stream_that_opens_with_too_long_is_tried_again(serve, provi
 
 
 def test_a_responses_stream_is_held_back_only_briefly(serve, provider, monkeypatch):
-    monkeypatch.setattr("ctxcli.serve.proxy._OPENING_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("ctxcli.serve.upstream._OPENING_WAIT_SECONDS", 0.05)
 
     async def thinking(request):
         await (await open_stream(request)).write(_CREATED)
@@ -262,6 +262,20 @@ def test_every_frame_of_a_compressed_body_is_read(encoding):
         ("maximum context length is 9000 tokens. You requested 14000 tokens (4000 in the completion)", 10_000, 3072),
         ("request (8192 tokens) exceeds the available context size (4096 tokens)", 10_000, 4096),
         ("request (8192 tokens) exceeds the available context size (4096 tokens)", None, 2560),
+        ("Your request exceeded model token limit: 4096 (requested: 8192)", 10_000, 4096),
+        ("The input (8192 tokens) is longer than the model's context length (4096 tokens).", 10_000, 4096),
+        ("prompt token count of 8192 exceeds the limit of 4096", 10_000, 4096),
+        ("Input length (8192) exceeds model's maximum context length (4096).", 10_000, 4096),
+        ("Prompt contains 8192 tokens, too large for model with 4096 maximum context length", 10_000, 4096),
+        ("Input validation error: `inputs` must have less than 4096 tokens. Given: 8192", 10_000, 4096),
+        ("`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 8192 `inputs` tokens", 10_000, 4096),
+        ("tokens to keep from the initial prompt is greater than the context length", 10_000, 6144),
+        ("invalid params, context window exceeds limit", 10_000, 6144),
+        ("Please reduce the length of the messages or completion.", 10_000, 6144),
+        ("Prompt exceeds max length", 10_000, 6144),
+        ("Prompt too long", 10_000, 6144),
+        ("You have exceeded your daily token limit", 10_000, None),
+        ("tools: 200 exceeds the limit of 128", 10_000, None),
         ("context_length_exceeded", 10_000, 6144),
         ("context_length_exceeded", None, None),
         ("Request too large for gpt-4o on tokens per min: Limit 30000, Requested 40000", 10_000, None),
@@ -293,7 +307,7 @@ def test_shadow_changes_nothing_and_reports(serve, provider):
     assert [one.data for one in provider.received] == [data, data, b"{"]
     wait_for(lambda: sum("POST" in line for line in proxy.lines) == 3)
     proxy.stop()
-    assert "3 requests, 2 would have been trimmed" in proxy.lines[-1] and "would have been saved" in proxy.lines[-1]
+    assert "3 requests, 2 would have been trimmed" in proxy.lines[-1] and "would have saved" in proxy.lines[-1]
     assert not Path("memory.db").exists()
     assert b'"sent"' not in next(Path("logs").iterdir()).read_bytes()
 

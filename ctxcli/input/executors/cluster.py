@@ -1,6 +1,7 @@
 """A Dask cluster. Items travel inside their tasks, so the scheduler can run a lost worker's share again."""
 
 import logging
+import operator
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctxcli.core.errors import CtxError, Status, missing_extra
+from ctxcli.core.jsonio import room_to_nest
 from ctxcli.input.executors.deadline import within
-from ctxcli.input.executors.executor import Pending
+from ctxcli.input.executors.ordered import Pending
 from ctxcli.input.executors.worker import attempt, unpack
 from ctxcli.version import __version__
 
@@ -17,7 +19,6 @@ CONNECT_SECONDS = 5.0
 NO_WORKER_SECONDS = 60.0  # a cluster may be starting workers, or replacing one
 _GREETING_SECONDS = 3.0
 _POLL_SECONDS = 2.0
-_ITEMS_PER_THREAD = 3
 
 
 class Cluster:
@@ -40,7 +41,7 @@ class Cluster:
 
     def submit(self, item: Any) -> Pending:
         # As bytes, because Dask would search lists and tuples for tasks of its own.
-        arguments = (__version__, self._function, pickle.dumps(item))
+        arguments = (__version__, self._function, pickle.dumps((operator.call, (item,))))
         with self._failures("lost the Dask scheduler", "Check that it is running."):
             return _Task(self, self._client.submit(_ctx_task, *arguments, pure=False))
 
@@ -61,7 +62,7 @@ class Cluster:
         """Follow the cluster's size, and do not wait for ever on an empty one."""
         with self._failures("the Dask cluster has no workers that answer", "Start one with: dask worker ADDRESS"):
             self._client.wait_for_workers(1, timeout=NO_WORKER_SECONDS)
-            self.capacity = _ITEMS_PER_THREAD * max(1, sum(self._client.nthreads().values()))
+            self.threads = max(1, sum(self._client.nthreads().values()))
 
     @contextmanager
     def _failures(self, cause: str, hint: str) -> Iterator[None]:
@@ -95,10 +96,11 @@ def _connect(client: Any, address: str) -> Any:
         raise ConnectionError("what listens there does not answer as Dask does") from error
 
 
-def _ctx_task(version: str, function: bytes, item: bytes) -> bytes:
+def _ctx_task(version: str, function: bytes, call: bytes) -> bytes:
     if version != __version__:
         raise RuntimeError(f"a worker has ctx {__version__}")
-    return attempt(pickle.loads(function), item)
+    with room_to_nest():
+        return attempt(call, pickle.loads(function))
 
 
 @contextmanager

@@ -1,52 +1,67 @@
-"""The one loop that feeds an executor and keeps its results in order."""
+"""The one loop that feeds items to workers and keeps their results in order."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from typing import Any, TypeVar
-
-from ctxcli.input.executors.executor import Executor, Pending
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+ITEMS_PER_WORKER = 3  # enough that one slow item does not leave the other workers idle
+
+
+class Pending(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Any:
+        """Wait for the function's value, or raise what it raised."""
+
 
 def ordered_map(
-    function: Callable[[Item], Result], items: Iterable[Item], jobs: int = 1, scheduler: str | None = None
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    jobs: int = 1,
+    scheduler: str | None = None,
+    fork: bool = False,
 ) -> Generator[Result, None, None]:
     """Like `map`, errors included, but spread over `jobs` processes or the cluster at `scheduler`.
 
-    The function, items and results must be picklable. Only a few items per worker are read ahead.
+    The function, items and results must be picklable. Only a few items per worker are read ahead. `Pool` explains
+    `fork`.
     """
-    if jobs == 1 and not scheduler:
-        yield from map(function, items)
-        return
-    source = iter(items)
-    waiting: deque[Pending] = deque()
-    unreadable: Exception | None = None
-    with closing(_executor(function, jobs, scheduler)) as executor:
-        while True:
-            try:
-                item = next(source)
-            except StopIteration:
-                break
-            except Exception as error:  # a serial run would have given the earlier results first
-                unreadable = error
-                break
-            waiting.append(executor.submit(item))
-            while waiting and (len(waiting) >= executor.capacity or waiting[0].done()):
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    if unreadable:
-        raise unreadable
-
-
-def _executor(function: Callable[[Any], Any], jobs: int, scheduler: str | None) -> Executor:
     if scheduler:
         from ctxcli.input.executors.cluster import Cluster
 
-        return Cluster(function, scheduler)
-    from ctxcli.input.executors.pool import ProcessPool
+        with closing(Cluster(function, scheduler)) as cluster:
+            yield from _in_order(cluster.submit, items, lambda: ITEMS_PER_WORKER * cluster.threads)
+    elif jobs > 1:
+        from ctxcli.input.executors.pool import Pool
 
-    return ProcessPool(function, jobs)
+        with closing(Pool(partial(partial, function), jobs, fork=fork)) as pool:
+            yield from _in_order(partial(pool.submit, operator.call), items, lambda: ITEMS_PER_WORKER * jobs)
+    else:
+        yield from map(function, items)
+
+
+def _in_order(
+    submit: Callable[[Item], Pending], items: Iterable[Item], capacity: Callable[[], int]
+) -> Generator[Any, None, None]:
+    source, waiting = iter(items), deque[Pending]()
+    failure: Exception | None = None
+    while True:
+        try:
+            waiting.append(submit(next(source)))
+        except StopIteration:
+            break
+        except Exception as error:  # a serial run would have given the earlier results first
+            failure = error
+            break
+        while waiting and (len(waiting) >= capacity() or waiting[0].done()):
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+    if failure:
+        raise failure

@@ -1,90 +1,197 @@
-"""Worker processes on this machine.
+"""Worker processes on this machine, for batches and for the proxy.
 
-Each is a fresh interpreter with pipes of its own. Forking is unsafe once a tokenizer has started threads, and the
-standard library's pools share one result queue, which hangs if a worker is killed while writing to it. loky is
-slower to start, and loses the work of every worker when one dies.
+Each has pipes of its own. The standard library's pools share one result queue, which hangs if a worker is killed while
+writing to it, and neither they nor loky can stop one call and keep the rest.
 """
 
+import itertools
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import Any
+from math import inf
+from time import monotonic
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.input.executors.executor import Pending
-from ctxcli.input.executors.worker import unpack
+from ctxcli.input.executors.worker import serve, unpack
 
-_ITEMS_PER_WORKER = 3  # enough that one slow item does not leave the other workers idle
+T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
+
+GRACE_SECONDS = 1.0  # for a cancelled call to end by itself, which spares its worker and all that it has cached
+_PIPE_BYTES = 1 << 20  # so that most calls cross in one write
 
 
-class ProcessPool:
-    def __init__(self, function: Callable[[Any], Any], jobs: int) -> None:
-        self.capacity = jobs * _ITEMS_PER_WORKER
-        self._function = pickle.dumps(function)
-        self._jobs = jobs
+class Pool(Generic[T]):
+    """Up to `size` processes, each with one object that `make` builds. For use from one thread.
+
+    A worker runs up to `threads` calls at once. A call goes to the oldest worker that has had no call open for more
+    than `patience` seconds, so with some patience nearly all calls meet the same object. `fork` starts workers much
+    faster where it is safe, and is for work that does not tokenize, as tokenizers keep threads.
+    """
+
+    def __init__(
+        self, make: Callable[[], T], size: int, threads: int = 1, patience: float = 0, fork: bool = False
+    ) -> None:
+        self._opening, self._size, self._patience = pickle.dumps((make, threads)), size, patience
         self._workers: list[_Worker] = []
-        self._idle: SimpleQueue[_Worker] = SimpleQueue()
-        self._threads = ThreadPoolExecutor(jobs)  # each waits on one worker
+        if fork and sys.platform == "linux" and threading.active_count() == 1:
+            with suppress(OSError):
+                self._workers.extend(_Worker(_Fork(), self._opening) for _ in range(size))
 
-    def submit(self, item: Any) -> Pending:
-        if len(self._workers) < self._jobs:
-            self._workers.append(_Worker(self._function))
-            self._idle.put(self._workers[-1])
-        return self._threads.submit(self._run, pickle.dumps(item))
+    def submit(self, method: Callable[Concatenate[T, P], R], *arguments: P.args, **_: P.kwargs) -> Future[R]:
+        """The method's outcome in a worker, or a `CtxError` if the worker dies. Cancelling it stops the work."""
+        return self._choose().submit(pickle.dumps((method, arguments)))
 
     def close(self) -> None:
+        """Abandons the calls that are open."""
         for worker in self._workers:
             worker.process.kill()
-        self._threads.shutdown(cancel_futures=True)
         for worker in self._workers:
-            worker.release()
+            worker.join()
 
-    def _run(self, item: bytes) -> Any:
-        worker = self._idle.get()
-        try:
-            return unpack(worker.run(item))
-        finally:
-            self._idle.put(worker)
+    def _choose(self) -> "_Worker":
+        self._workers = [worker for worker in self._workers if not worker.has_ended]
+        usable = [worker for worker in self._workers if not worker.is_retired]
+        if free := next((worker for worker in usable if not worker.is_busy(self._patience)), None):
+            return free
+        if len(usable) < self._size:
+            self._workers.append(_Worker(_spawn(), self._opening))
+            return self._workers[-1]
+        return min(usable, key=lambda worker: len(worker.open_calls))
 
 
 class _Worker:
-    def __init__(self, function: bytes) -> None:
-        self._unsent = [function]
-        try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "ctxcli.input.executors.worker"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # Ctrl-C reaches only the parent, which stops its workers
-            )
-        except OSError as error:
-            raise _failure(f"cannot start a worker process: {error.strerror}") from error
+    """One process, with a thread that writes to it and one that reads from it. They start with its first call."""
 
-    def run(self, item: bytes) -> bytes:
-        assert self.process.stdin and self.process.stdout
-        try:
-            for message in (*self._unsent, item):
-                pickle.dump(message, self.process.stdin)
-            self._unsent.clear()
-            self.process.stdin.flush()
-            outcome: bytes = pickle.load(self.process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            self.process.kill()
-            status = self.process.wait()
-            end = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            raise _failure(f"a worker process {end}, perhaps for lack of memory") from error
-        return outcome
+    def __init__(self, process: "subprocess.Popen[bytes] | _Fork", opening: bytes) -> None:
+        assert process.stdin and process.stdout
+        self.process, self._input, self._output = process, process.stdin, process.stdout
+        self.open_calls: dict[int, tuple[Future[Any], float]] = {}  # each with the time at which it was made
+        self.is_retired = self.has_ended = False
+        self._opening, self._ready_at, self._numbers, self._lock = opening, inf, itertools.count(), threading.Lock()
+        self._writer, self._reader = ThreadPoolExecutor(1), threading.Thread(target=self._read, daemon=True)
 
-    def release(self) -> None:
-        with suppress(OSError), self.process:  # closes the pipes, which may hold bytes that nobody will read
-            self.process.wait()
+    def is_busy(self, patience: float) -> bool:
+        with self._lock:
+            oldest = min((made_at for _, made_at in self.open_calls.values()), default=None)
+        return oldest is not None and (not patience or monotonic() - max(oldest, self._ready_at) > patience)
+
+    def submit(self, call: bytes) -> Future[Any]:
+        future, number = Future[Any](), next(self._numbers)
+        with self._lock:
+            if self.has_ended:
+                raise _failure("a worker process has just ended")
+            self.open_calls[number] = future, monotonic()
+            self._writer.submit(self._write, (b"" if number else self._opening) + pickle.dumps((number, call)))
+        if not number:
+            self._reader.start()
+        future.add_done_callback(lambda done: self._abandon(number) if done.cancelled() else None)
+        return future
+
+    def join(self) -> None:
+        if self._reader.ident is None:
+            self._reader.start()
+        self._reader.join()
+
+    def _write(self, data: bytes) -> None:
+        with suppress(OSError):  # the reader reports a worker that has died
+            self._input.write(data)
+            self._input.flush()
+
+    def _read(self) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            while True:
+                self._deliver(*pickle.load(self._output))
+        self.is_retired = True
+        self.process.kill()
+        status = self.process.wait()
+        end = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        with self._lock:
+            self.has_ended = True
+        for future, _ in list(self.open_calls.values()):
+            with suppress(InvalidStateError):
+                future.set_exception(_failure(f"a worker process {end}, perhaps for lack of memory"))
+        self._writer.shutdown(cancel_futures=True)
+        with suppress(OSError), self._output, self._input:  # the input may hold bytes that nobody will read
+            pass
+
+    def _deliver(self, number: int | None, outcome: bytes) -> None:
+        if number is None:
+            self._ready_at = monotonic()
+            return
+        with self._lock:
+            future, _ = self.open_calls.pop(number)
+        try:
+            future.set_result(unpack(outcome))
+        except Exception as error:
+            with suppress(InvalidStateError):  # it was cancelled
+                future.set_exception(error)
+        self._end_if_unwanted()
+
+    def _abandon(self, number: int) -> None:
+        """A thread cannot be stopped, so the process takes no more calls, and is killed once nobody waits for it."""
+
+        def retire() -> None:
+            self.is_retired |= number in self.open_calls
+            self._end_if_unwanted()
+
+        timer = threading.Timer(GRACE_SECONDS, retire)
+        timer.daemon = True
+        timer.start()
+
+    def _end_if_unwanted(self) -> None:
+        with self._lock:
+            if self.is_retired and all(future.cancelled() for future, _ in self.open_calls.values()):
+                self.process.kill()
+
+
+def _spawn() -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "ctxcli.input.executors.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pipesize=_PIPE_BYTES,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C reaches only the parent, which stops its workers
+        )
+    except OSError as error:
+        raise _failure(f"cannot start a worker process: {error.strerror}") from error
+
+
+class _Fork:
+    """A copy of this process, with the part of `Popen`'s interface that a worker needs."""
+
+    def __init__(self) -> None:
+        (calls, to_worker), (from_worker, outcomes) = os.pipe(), os.pipe()
+        self._pid: int | None = os.fork()
+        if not self._pid:
+            os.setsid()
+            os.close(to_worker)
+            os.close(from_worker)
+            serve(os.fdopen(calls, "rb"), os.fdopen(outcomes, "wb"))
+        os.close(calls)
+        os.close(outcomes)
+        self.stdin: IO[bytes] = os.fdopen(to_worker, "wb")
+        self.stdout: IO[bytes] = os.fdopen(from_worker, "rb")
+
+    def kill(self) -> None:
+        if pid := self._pid:
+            os.kill(pid, signal.SIGKILL)
+
+    def wait(self) -> int:
+        pid, self._pid = self._pid, None
+        assert pid
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def _failure(cause: str) -> CtxError:
-    return CtxError(cause, hint="Try again with fewer --jobs.", status=Status.SERVICE_FAILED)
+    return CtxError(cause, status=Status.SERVICE_FAILED)

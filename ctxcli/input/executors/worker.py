@@ -1,22 +1,23 @@
-"""The worker's side: runs the function and packs what came of it. As a program, it serves one `ProcessPool`."""
+"""The inside of a worker process: it reads calls from one pipe, runs them, and writes their outcomes to another."""
 
 import os
 import pickle
+import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from queue import SimpleQueue
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, NoReturn
 
 from ctxcli.core.jsonio import room_to_nest
 
 
-def attempt(function: Callable[[Any], Any], item: bytes) -> bytes:
-    """The function's value or error as data, so that it cannot be taken for a failure of the worker."""
+def attempt(call: bytes, target: Any) -> bytes:
+    """Runs a pickled function and arguments on `target`. Returns the pickled value or error, for `unpack`."""
     try:
-        with room_to_nest():
-            return pickle.dumps((function(pickle.loads(item)), None))
+        function, arguments = pickle.loads(call)
+        return pickle.dumps((function(target, *arguments), None))
     except Exception as error:
         error.add_note(f"In a worker:\n{traceback.format_exc()}")
         return pickle.dumps((None, error))
@@ -29,31 +30,38 @@ def unpack(outcome: bytes) -> Any:
     return value
 
 
-def _serve() -> None:
-    outcomes = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print must not land among the outcomes
-    inbox: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(target=_listen, args=(inbox,), daemon=True).start()
-    function = pickle.loads(inbox.get())
-    while True:
-        outcome = attempt(function, inbox.get())
-        try:
-            pickle.dump(outcome, outcomes)
-            outcomes.flush()
-        except BrokenPipeError:
-            os._exit(0)
+def serve(calls: IO[bytes], outcomes: IO[bytes]) -> NoReturn:
+    """Runs until `calls` ends, which it does when the parent dies. The process then exits, even in mid-call."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals it too, while requests are still open
+    os.dup2(2, 1)  # a user's stage may print
+    writing = threading.Lock()
 
-
-def _listen(inbox: SimpleQueue[bytes]) -> None:
-    """Input ends when the parent does, however it dies, and then so does this process, even in mid-item."""
-    # Not sys.stdin: a thread that holds its lock would abort the interpreter's shutdown after a crash.
-    with open(sys.stdin.fileno(), "rb", closefd=False) as requests:
+    def answer(number: int | None, work: Callable[..., bytes], *arguments: Any) -> None:
         try:
+            outcome = work(*arguments)
+            with writing:
+                pickle.dump((number, outcome), outcomes)
+                outcomes.flush()
+        except BaseException as error:  # the caller would otherwise wait for ever
+            _exit(error)
+
+    try:
+        with room_to_nest():
+            make, threads = pickle.load(calls)
+            target, running = make(), ThreadPoolExecutor(threads)
+            answer(None, bytes)  # says that it is ready
             while True:
-                inbox.put(pickle.load(requests))
-        finally:
-            os._exit(0)
+                number, call = pickle.load(calls)
+                running.submit(answer, number, attempt, call, target)
+    except BaseException as error:
+        _exit(error)
+
+
+def _exit(error: BaseException) -> NoReturn:
+    if not isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):  # those mean that the parent is gone
+        traceback.print_exception(error)
+    os._exit(1)
 
 
 if __name__ == "__main__":
-    _serve()
+    serve(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
