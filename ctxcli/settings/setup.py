@@ -95,10 +95,9 @@ class TrimSetup:
             settings = replace(settings, **{name: s.for_user(memory.user_id) for name, s in services.items() if s})
         budget = StrategySettings(max_tokens=given.pop("max_tokens", self.options.max_tokens)).max_tokens
         shaping = ShapingSettings(**given)
-        if "query" in given:
-            settings = replace(settings, query=shaping.query)
+        changes = {name: getattr(shaping, name) for name in given}
         additions = _additions(shaping, Config())
-        changes = {field: additions[field] for name, field in _ADDITIONS.items() if name in given}
+        changes |= {field: additions[field] for name, field in _ADDITIONS.items() if name in given}
         options = replace(settings, max_tokens=budget, **changes)
         return replace(self, memory=memory, options=options)
 
