@@ -1,10 +1,11 @@
-import shutil
-
 import pytest
 
-from tests.released.contract import DATA
+from tests.released import contract
 
 
 @pytest.fixture(autouse=True)
-def _in_a_copy_of_the_data(tmp_path):
-    shutil.copytree(DATA, tmp_path, dirs_exist_ok=True)
+def release(request, tmp_path):
+    """The newest release, unless the test names one. The working folder holds a copy of its files."""
+    version = getattr(request, "param", "0.2.0")
+    contract.copy_data(version, tmp_path)
+    return version

@@ -7,9 +7,11 @@ released version and today's in the same way.
 import inspect
 import json
 import re
+import shutil
 from pathlib import Path
 
 DATA = Path(__file__).parent / "data"
+RELEASES = {"0.1.0": DATA, "0.2.0": DATA / "0.2.0"}
 COMMANDS = ["", "count", "trim", "replay", "check", "tune", "strategies", "models", "memory show", "memory forget"]
 JSON_COMMANDS = [
     "count chat.jsonl --json",
@@ -28,6 +30,23 @@ JSON_COMMANDS = [
     "memory show --memory memory.db --user ann --json",
 ]
 CSV_COMMANDS = ["count chat.jsonl --csv", "replay chat.jsonl --csv -s window --max-tokens 600 --no-stable"]
+# What 0.2.0 added.
+NEWER_COMMANDS = ["audit", "show", "serve"]
+NEWER_JSON_COMMANDS = [
+    "count proxy-log --json",
+    "count proxy-log --json --by day --by model --by user --by project --by conversation",
+    "audit agent.jsonl --json -m claude-haiku-4-5",
+    "audit proxy-log --json",
+    "replay proxy-log --json -s auto --max-tokens 600",
+]
+NEWER_CSV_COMMANDS = ["count proxy-log --csv --by day"]
+
+
+def copy_data(release, folder):
+    """Fills a folder with the files of a release: those of 0.1.0, with any that a later one wrote laid over them."""
+    shutil.copytree(DATA, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("0.*"))
+    if release != "0.1.0":
+        shutil.copytree(DATA / release, folder, dirs_exist_ok=True)
 
 
 def flags(run, command):

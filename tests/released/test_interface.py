@@ -1,6 +1,8 @@
-"""A program written against commit 032e6e2 keeps working. Things may be added; none may go or change type."""
+"""A program written against a release keeps working. Things may be added; none may go or change type."""
 
+import asyncio
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,26 +10,35 @@ import pytest
 import ctxcli
 from tests.released import contract
 
-RELEASED = json.loads((contract.DATA / "contract.json").read_text("utf-8"))
+CONTRACTS = {name: json.loads((at / "contract.json").read_text("utf-8")) for name, at in contract.RELEASES.items()}
 MESSAGES = [json.loads(line) for line in (contract.DATA / "chat.jsonl").read_text("utf-8").splitlines()]
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_flags(ctx, command):
-    assert set(RELEASED["flags"][command].items()) - set(contract.flags(ctx, command).items()) == set()
+def each(part):
+    """Runs a test on every entry in this part of each release's contract, among that release's files."""
+    cases = [
+        pytest.param(version, name, released, id=f"{version} {name}")
+        for version, recorded in CONTRACTS.items()
+        for name, released in recorded[part].items()
+    ]
+    return pytest.mark.parametrize(("release", "command", "released"), cases, indirect=["release"])
 
 
-@pytest.mark.parametrize("command", RELEASED["fields"])
-def test_json_fields(ctx, command):
-    missing = set(RELEASED["fields"][command]) - contract.fields(ctx, command)
+@each("flags")
+def test_flags(ctx, command, released):
+    assert set(released.items()) - set(contract.flags(ctx, command).items()) == set()
+
+
+@each("fields")
+def test_json_fields(ctx, command, released):
+    missing = set(released) - contract.fields(ctx, command)
     if "-s auto" not in command:  # `recommended` could always be null, and is when only `window` is tried
         missing = {path for path in missing if not path.startswith((".recommended.", ".recommended "))}
     assert missing == set()
 
 
-@pytest.mark.parametrize("command", RELEASED["columns"])
-def test_csv_columns_keep_their_places(ctx, command):
-    released = RELEASED["columns"][command]
+@each("columns")
+def test_csv_columns_keep_their_places(ctx, command, released):
     assert contract.columns(ctx, command)[: len(released)] == released
 
 
@@ -54,6 +65,7 @@ def test_variables(ctx, monkeypatch):
         ("trim chat.jsonl --strategy no-such-strategy", 2),
         ("trim chat.jsonl --max-tokens 0", 2),
         ("trim chat.jsonl --config chat.jsonl", 2),
+        ("show 00000000 chat.jsonl", 1),
         ("memory show --memory by-hand.toml --user ann", 3),
     ],
 )
@@ -67,10 +79,11 @@ def test_strategies_stages_and_their_options(ctx):
         found |= {("stage", stage["name"]) for stage in listing["stages"]}
         return found | {(stage["name"], option["name"]) for stage in listing["stages"] for option in stage["options"]}
 
-    assert names(RELEASED["strategies"]) - names(ctx("strategies", "--json").json) == set()
+    today = names(ctx("strategies", "--json").json)
+    assert all(names(released["strategies"]) - today == set() for released in CONTRACTS.values())
 
 
-@pytest.mark.parametrize("stage", RELEASED["strategies"]["stages"], ids=lambda stage: stage["name"])
+@pytest.mark.parametrize("stage", CONTRACTS["0.2.0"]["strategies"]["stages"], ids=lambda stage: stage["name"])
 def test_each_stage_takes_its_options(ctx, stage):
     values = {option["name"]: option["default"] for option in stage["options"] if option["default"] is not None}
     table = ", ".join(f"{name} = {json.dumps(value)}" for name, value in {"name": stage["name"], **values}.items())
@@ -80,13 +93,13 @@ def test_each_stage_takes_its_options(ctx, stage):
 
 
 def test_python_names():
-    assert set(RELEASED["names"]) <= set(ctxcli.__all__)
-    assert all(hasattr(ctxcli, name) for name in RELEASED["names"])
+    assert set(CONTRACTS["0.2.0"]["names"]) <= set(ctxcli.__all__)
+    assert all(hasattr(ctxcli, name) for name in CONTRACTS["0.2.0"]["names"])
 
 
-@pytest.mark.parametrize("name", RELEASED["functions"])
-def test_python_signatures(name):
-    released, today = RELEASED["functions"][name], contract.parameters(getattr(ctxcli, name))
+@each("functions")
+def test_python_signatures(command, released):
+    today = contract.parameters(getattr(ctxcli, command))
     assert today[0] == released[0]
     assert [parameter for parameter in released if parameter not in today] == []
 
@@ -126,3 +139,58 @@ def test_python_errors():
     with pytest.raises(ctxcli.CtxError) as misused:
         ctxcli.trim(MESSAGES, window="wide")
     assert (refused.value.status, misused.value.status) == (1, 2)
+
+
+def test_trimmer():
+    trimmer = ctxcli.Trimmer(model="gpt-4o-mini", max_tokens=900, stable=True, cache_mb=8, memory="new.db")
+    call = {"user": "ann", "pin": {"tier": "gold"}, "query": "trains", "instruction": "Be brief.", "max_tokens": 800}
+    request = trimmer.trim(MESSAGES, docs=[{"text": "Trains leave hourly."}], **call)
+    assert "gold" in str(request) and "hourly" in str(request)
+    assert asyncio.run(trimmer.atrim(MESSAGES, user="bob")) and "LRH-48213" in str(trimmer.show_memory("ann"))
+    trimmer.forget("ann")
+    assert "LRH-48213" not in str(trimmer.show_memory("ann"))
+
+
+def test_explain():
+    trimmer = ctxcli.Trimmer(max_tokens=800)
+    result = trimmer.explain(MESSAGES)
+    assert result.request == trimmer.trim(MESSAGES) and result.changed
+    assert result.tokens <= result.budget == 800 < result.tokens_before
+    assert all(isinstance(warning, str) for warning in result.warnings)
+    change = max(result.changes, key=lambda change: change.tokens_saved)
+    assert change.stage and change.action and change.reason and change.messages
+    for message in change.messages:
+        assert (message.role, message.text) == tuple(MESSAGES[message.line - 1][key] for key in ("role", "content"))
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini", "bedrock"])
+def test_show_tool(api):
+    assert "ctx_show" in json.dumps(ctxcli.show_tool(api))
+
+
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    yield __import__("mine")
+    del sys.modules["mine"]
+
+
+def test_a_stage_from_the_manual(ctx, mine):
+    chat = [{"role": "user", "content": "ok"}, {"role": "assistant", "content": "Splendid."}]
+    chat = [*MESSAGES[:3], *chat, *MESSAGES[3:]]
+    chain = [{"name": "mask", "keep": 2}, mine.Terse(under=8), "tokens"]
+    assert "Splendid." not in str(ctxcli.trim(chat, strategy=chain))
+    assert "Splendid." in str(ctxcli.trim(chat, strategy=mine.Terse(unless=["ok"])))
+    assert "very little said" in ctx("trim", "--strategy", "mine:Terse", "--explain", stdin=chat).err
+    assert ctx("replay", "-s", "mine:Terse+summary", "--max-tokens", 800, "--no-stable", stdin=chat).status == 0
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_the_view_and_the_edits(mine, stable):
+    said = [("system", "Help."), ("user", "First."), ("assistant", "word " * 40), ("user", "One."), ("user", "Two.")]
+    chat = [{"role": role, "content": text} for role, text in [*said, ("assistant", "Yes."), ("user", "Why?")]]
+    result = ctxcli.Trimmer(strategy=mine.Survey(share=0.25), min_messages=0, stable=stable).explain(chat)
+    texts = [message["content"] for message in result.request]
+    assert texts[1:3] == ["First.", "word " * 10 + "(cut)"] and texts[3].split() == ["One.", "Two."]
+    [seen] = [warning for warning in result.warnings if "saw" in warning][-1:]
+    assert stable or ("saw [7, 6, " in seen and "False, 'Why?', 'assistant', 1, " in seen)
