@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ctxcli.core.envelope import Envelope
-from ctxcli.core.usage import Usage
+from ctxcli.core.usage import SessionCost, Usage
 
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
@@ -66,6 +66,7 @@ class LogFields:
     billed: bool = True  # False for a reply that is only repeated as history and was paid for elsewhere
     agent: str | None = None  # on a reply: the subagent, or a trace's named agent, that made the request
     branch: str | None = None  # on a reply: the git branch that the agent was on
+    bill_id: str | None = None  # on a reply: the same in every file that repeats it
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +193,8 @@ class Transcript:
     project: str | None = None  # an agent's working folder, or the service or project that a trace names
     earlier_envelopes: tuple[Envelope, ...] = ()  # one for each earlier context, where the log records them
     own_title: str | None = None  # the name that its application gave it
+    agent: str | None = None  # the coding agent whose log it is
+    session: SessionCost | None = None
 
     @property
     def title(self) -> str | None:

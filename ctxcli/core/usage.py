@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 Terms = tuple[tuple[str, str], ...]  # what sets a request apart from standard rates, such as ("service_tier", "flex")
 
@@ -21,6 +21,9 @@ class Usage:
     # Further passes that the provider ran for this request, such as a compaction, each with its model if that differs.
     iterations: tuple[tuple[str | None, "Usage"], ...] = ()
     stated_no_hit: bool = field(default=False, compare=False)  # the log says so, and is not just silent on the cache
+    free: bool = False  # reported but not charged for, as with some refusals or an answer from a gateway's own cache
+    estimated: bool = False  # the log lacks a figure, and ctx estimated it
+    summed: bool = False  # it is the sum of several requests, so its input is not the size of a context
 
     @property
     def input_tokens(self) -> int:
@@ -36,3 +39,10 @@ class Usage:
         pairs: dict[str, Any] = {key: tuple(map(tuple, fields.get(key, ()))) for key in ("units", "terms")}
         pairs["iterations"] = tuple((model, cls.from_json(usage)) for model, usage in fields.get("iterations", ()))
         return cls(**{**fields, **pairs})
+
+
+class SessionCost(NamedTuple):
+    """The session that a conversation is part of, with its subagents, and the cost that the log states for it all."""
+
+    id: str
+    stated_usd: float | None = None

@@ -133,7 +133,9 @@ class Billing:
         recorded = usage is log.usage
         if recorded and self._cache_off and usage.plain_input < usage.input_tokens:
             self.warnings["--cache off does not change recorded usage; add --recount to price it with no cache"] = None
-        return Turn(number, usage, charges, recorded, at, log.latency, resent, restarted, shares)
+        return Turn(
+            number, usage, charges, recorded, at, log.latency, resent, restarted, shares, 1, log.agent, log.branch
+        )
 
     def _shared_start(self, before: Sequence[Step], steps: Sequence[Step]) -> int:
         """The tokens that a context takes over from the one that it replaced."""

@@ -1,5 +1,6 @@
 """Prices one request: each of its passes on its own model, with a warning for whatever has no price."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ctxcli.core.usage import Usage
@@ -13,6 +14,7 @@ class Charge(NamedTuple):
     model: str
     usage: Usage
     cost: Cost | None  # None where the price is unknown
+    incomplete: bool = False  # its usage has tokens or fees that the cost leaves out
 
 
 def charges_of(
@@ -33,13 +35,20 @@ def charges_of(
 
 
 def _charge(usage: Usage, model: Model, at: float | None, warnings: dict[str, None]) -> Charge:
+    if usage.free:
+        return Charge(model.name, usage, Cost())
     if model.warning:
         warnings[model.warning] = None
     if (period := model.period(usage.terms, at)) is None:
         return Charge(model.name, usage, None)
-    rates = period.tier(usage.input_tokens)
+    rates = period.tier(0 if usage.summed else usage.input_tokens)
     for term in period.unlisted:
         warnings[f"no {term!r} rate is known for {model.name} on that date, so its standard rate is used"] = None
-    for unit in rates.unpriced(usage) if usage.units else ():
-        warnings[f"{unit!r} has no known price on {model.name}, and is left out of the cost"] = None
-    return Charge(model.name, usage, rates.cost(usage))
+    if not usage.units:
+        return Charge(model.name, usage, rates.cost(usage))
+    if model.family.maker == "google" and model.family.version < 3:  # a prompt's searches are billed as one
+        units = tuple((unit, 1 if unit == "web_searches" else amount) for unit, amount in usage.units)
+        usage = replace(usage, units=units)
+    for unit in (unpriced := rates.unpriced(usage)):
+        warnings[f"{unit!r} has no known price on {model.name}, and is left out: the cost is incomplete"] = None
+    return Charge(model.name, usage, rates.cost(usage), bool(unpriced))

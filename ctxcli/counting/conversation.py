@@ -47,6 +47,8 @@ def bill_of(billing: Billing, turns: list[Turn], span: Span = _ALWAYS, from_mess
         user=transcript.user,
         project=transcript.project,
         title=transcript.title,
+        agent=transcript.agent,
+        session=transcript.session,
         undated=sum(turn.at is None for turn in turns) if span.bounded else 0,
         warnings=(*billing.warnings, *doubts) if within or not span.bounded else (),
     )

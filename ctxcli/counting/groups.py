@@ -1,4 +1,4 @@
-"""Sums requests by day, week, month, project, model, user or conversation."""
+"""Sums requests by day, week, month, project, model, user, conversation, agent or git branch."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from ctxcli.counting.span import Span
 from ctxcli.pricing.rates import Cost
 
 TIME_KEYS = ("day", "week", "month")
-KEYS = (*TIME_KEYS, "project", "model", "user", "conversation")
+KEYS = (*TIME_KEYS, "project", "model", "user", "conversation", "agent", "branch")
 
 Group = tuple[str | None, ...]  # a value for each key
 
@@ -94,11 +94,12 @@ def grouped(bill: Bill, keys: Sequence[str], span: Span) -> dict[Group, Spend]:
     """One conversation's requests, each on the day that it was made. Each pass counts under its own model."""
     groups = Groups(tuple(keys))
     for turn in bill.turns:
-        values = {"project": bill.project, "user": bill.user, "conversation": bill.id}
+        values = {"project": bill.project, "user": bill.user, "conversation": bill.id, "branch": turn.branch}
+        values["agent"] = "/".join(filter(None, (bill.agent, turn.agent))) or None
         if day := span.day(turn.at):
             values |= {"day": str(day), "week": str(day - timedelta(day.weekday())), "month": str(day)[:7]}
-        requests, estimated = turn.requests, int(not (turn.recorded or bill.exact))
-        for model, usage, cost in turn.charges:
+        requests, estimated = turn.requests, int(turn.is_estimate(bill.exact))
+        for model, usage, cost, _ in turn.charges:
             values["model"] = model
             tokens = usage.input_tokens, usage.cache_read, usage.output_tokens
             spend = Spend(requests, *tokens, int(cost is None), estimated, cost or Cost())

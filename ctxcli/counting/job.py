@@ -13,6 +13,7 @@ from ctxcli.counting.groups import Group, Spend, grouped
 from ctxcli.counting.recorded import bill_recorded, map_recorded
 from ctxcli.counting.result import Bill, Count, Totals
 from ctxcli.counting.span import Span
+from ctxcli.counting.stated import CostDifferences, StatedCost, stated_costs
 from ctxcli.input.batch import Source, each
 from ctxcli.pricing import Catalog
 
@@ -34,6 +35,7 @@ class Counted:
     undated: int  # requests left out because the span has bounds and they have no time
     excess: str = ""  # how it goes over --fail-over
     count: Count | None = None
+    stated: tuple[StatedCost, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,11 @@ class CountJob:
 
     def _summed(self, bill: Bill, excess: str = "", count: Count | None = None) -> Counted:
         spends = grouped(bill, self.keys, self.span) if self.keys else {}
+        as_logged = self.models == (None,) and not self.recount
+        stated = stated_costs(bill, whole=not self.span.bounded) if as_logged else ()
+        model = bill.model
         return Counted(
-            bill.model.name, bill.model.assumed, bill.totals, bill.warnings, spends, bill.undated, excess, count
+            model.name, model.assumed, bill.totals, bill.warnings, spends, bill.undated, excess, count, stated
         )
 
     def _on(self, transcript: Transcript, name: str | None) -> Counted:
@@ -82,15 +87,17 @@ class CountJob:
 
 def count_logs(job: CountJob, source: Source, warn: Warn) -> Iterator[list[Counted]]:
     """Each conversation that has a request within the job's span, on each model."""
-    notices = Notices(job.span, warn)
+    notices, differences = Notices(job.span, warn), CostDifferences()
     done, repeated = ({}, 0) if job.needs_messages else map_recorded(job.on_recorded, source)
     rest = each(job, replace(source, done=frozenset(done)), warn, effort=len(job.models))
     for on_models in chain(done.values(), rest):
         notices.add((warning for counted in on_models for warning in counted.warnings), on_models[0].undated)
+        differences.add(on_models[0].stated)
         if notices.keeps(on_models[0].totals.turns):
             yield on_models
     if repeated:
         warn(f"billed {repeated:,} response{'s' * (repeated > 1)} only in the first of the files that repeat them")
+    differences.report(warn)
     notices.close()
 
 

@@ -7,7 +7,7 @@ from operator import add
 from typing import NamedTuple
 
 from ctxcli.core.transcript import Json
-from ctxcli.core.usage import Usage
+from ctxcli.core.usage import SessionCost, Usage
 from ctxcli.counting.charges import Charge
 from ctxcli.pricing import Model
 from ctxcli.pricing.rates import Cost
@@ -37,6 +37,8 @@ class Turn(NamedTuple):
     restarted: bool = False  # the first turn after a compaction or a rewind
     shares: Shares = Shares()
     requests: int = 1  # more only in a bill that is made just to be summed
+    agent: str | None = None  # the subagent, or a trace's named agent, that made the request
+    branch: str | None = None
 
     @property
     def model(self) -> str:
@@ -47,6 +49,9 @@ class Turn(NamedTuple):
         costs = [sum(charge.cost) for charge in self.charges if charge.cost is not None]
         return round(sum(costs), 12) if len(costs) == len(self.charges) else None
 
+    def is_estimate(self, counted_exactly: bool) -> bool:
+        return self.usage.estimated or not (self.recorded or counted_exactly)
+
     def to_json(self) -> Json:
         usages = [charge.usage for charge in self.charges]
         optional = {
@@ -54,6 +59,7 @@ class Turn(NamedTuple):
             "timestamp": _iso(self.at),
             "latency_seconds": None if self.latency is None else round(self.latency, 3),
             "context_restarted": self.restarted or None,
+            "estimated": self.usage.estimated or None,
         }
         return {
             "turn": self.number,
@@ -81,6 +87,7 @@ class Totals(NamedTuple):
     unpriced: int = 0  # conversations with a request whose price is unknown
     estimated: int = 0  # conversations with a turn that is neither recorded nor counted exactly
     cost: Cost = Cost()  # of the requests that have a price
+    incomplete: int = 0  # conversations whose usage has tokens or fees that the cost leaves out
 
     @classmethod
     def of(cls, turns: Sequence[Turn], priced: bool, exact: bool) -> "Totals":
@@ -93,12 +100,13 @@ class Totals(NamedTuple):
             sum(charge.usage.cache_read for charge in charges),
             sum(charge.usage.output_tokens for charge in charges),
             int(any(charge.cost is None for charge in charges) if turns else not priced),
-            int(not exact and not all(turn.recorded for turn in turns)),
+            int(any(turn.is_estimate(exact) for turn in turns)),
             _cost_of(charges),
+            int(any(charge.incomplete for charge in charges)),
         )
 
     def plus(self, other: "Totals") -> "Totals":
-        return Totals._make([*map(add, self[:-1], other[:-1]), self.cost.plus(other.cost)])
+        return Totals._make([*map(add, self[:-2], other[:-2]), self.cost.plus(other.cost), self[-1] + other[-1]])
 
     @property
     def priced_usd(self) -> float:
@@ -110,7 +118,8 @@ class Totals(NamedTuple):
 
     def sums(self) -> Json:
         keys = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
-        return {key: getattr(self, key) for key in keys} | {"cost": None if self.unpriced else self.cost.to_json()}
+        sums = {key: getattr(self, key) for key in keys} | {"cost": None if self.unpriced else self.cost.to_json()}
+        return sums | ({"incomplete": True} if self.incomplete else {})
 
     def to_json(self, **more: object) -> Json:
         return {
@@ -150,6 +159,8 @@ class Bill:
     undated: int = 0  # requests that are left out, as they have no time by which to select them
     warnings: tuple[str, ...] = ()
     title: str | None = None
+    agent: str | None = None  # the coding agent whose log it is
+    session: SessionCost | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

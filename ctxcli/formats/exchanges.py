@@ -56,7 +56,9 @@ def reply_of(record: Json, entries: Entries) -> Message | None:
         reply = next(filter(None, (wire.reply(response, blank) for wire in WIRES)), None)
     except Malformed as fault:
         raise Malformed(f"in 'response': {fault}") from None
-    usage = entries.usage(response, *USAGE_KEYS) or entries.usage(record, *USAGE_KEYS)
+    model = model_of(record)
+    named = {"model": model or body_of(record).get("model")}
+    usage = entries.usage(response | named, *USAGE_KEYS) or entries.usage(record | named, *USAGE_KEYS)
     if reply is None and usage is None:
         return None
     usage = usage and as_requested(usage, record, body_of(record), response)
@@ -64,16 +66,20 @@ def reply_of(record: Json, entries: Entries) -> Message | None:
         stated = str([holder.get(key) for holder in (response, record) for key in USAGE_KEYS])
         if "5m" not in stated:  # usage that names no lifetime was written for the one that the request asked for
             usage = replace(usage, cache_write=0, cache_write_long=usage.cache_write)
-    if usage and (cost := number(record, "cost") or number(record, "response_cost")):
+    if usage and (cost := number(record, "cost") or number(record, "response_cost") or number(record, "spend")):
         usage = replace(usage, billed_usd=cost)
+    id = identifier(response, "id", "responseId")
+    if usage and str(record.get("cache_hit")).lower() == "true":  # LiteLLM repeated a response, with its id and usage
+        usage, id = replace(usage, free=True, billed_usd=0.0), identifier(record, "id", "request_id")
     times = ((record, "timestamp"), (response, "created"), (response, "created_at"), (response, "createTime"))
     log = LogFields(
-        id=identifier(response, "id", "responseId"),
+        id=id,
         timestamp=next(filter(None, (entries.timestamp(holder, key) for holder, key in times)), None),
-        model=model_of(record),
+        model=model,
         usage=usage,
         sent_tokens=int(number(record, "sent_tokens") or 0) or None,
         latency=latency_in(record) or (reply.log.latency if reply else None),
+        agent=identifier(record, "agent", "agent_name"),
     )
     return replace(reply or Message("assistant", line=entries.line), log=log)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from ctxcli.core.jsonio import dumps
+from ctxcli.core.jsonio import dumps, loads
 from ctxcli.core.transcript import Json, Role
 
 T = TypeVar("T")
@@ -71,6 +71,26 @@ def identifier(raw: Mapping[str, Any], *keys: str) -> str | None:
         if type(value) in (str, int) and value != "":
             return str(value)
     return None
+
+
+def decoded(value: Any) -> Any:
+    """The object or list that this is JSON text of, or else the value itself."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return loads(value)
+        except ValueError:
+            pass
+    return value
+
+
+def first(holder: Any, *keys: str) -> Any:
+    """The first of these fields that is filled in, if this is an object at all."""
+    found = (holder.get(key) for key in keys) if isinstance(holder, dict) else ()
+    return next((value for value in found if value not in (None, "", [], {})), None)
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def role_of(raw: Mapping[str, Any], key: str = "role") -> Role:

@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
+from ctxcli.core.transcript import Json
 from ctxcli.core.usage import Terms, Usage
+from ctxcli.formats.fields import first, listed
 
 # The names that providers give each figure, in lower case and without underscores, so that the JSON and the Python
 # spelling are one. Nested keys are joined with a dot, and `_figure_named` shortens the names of the details.
@@ -15,16 +18,18 @@ _NAMES = {
     "input": "prompttokens inputtokens prompttokencount",
     "tool_prompt": "tooluseprompttokencount",
     "output": "completiontokens outputtokens candidatestokencount",
-    "total": "totaltokens",
+    "total": "totaltokens totaltokencount",
     "read": "in.cachedtokens in.cacheread in.cachereadtokens in.cachereadinputtokens cachedinputtokens cachedtokens "
     "promptcachehittokens cachedcontenttokencount cachereadtokens cachedprompttexttokens numcachedtokens",
     "write": "in.cachewritetokens in.cachecreationtokens in.cachecreationinputtokens in.cachecreation cachewritetokens",
     "read_beside": "cachereadinputtokens",
     "write_beside": "cachecreationinputtokens cachewriteinputtokens",
     "write_short": "cachecreation.ephemeral5minputtokens in.ephemeral5minputtokens cachedetails.5m "
-    "in.cachecreationtokendetails.ephemeral5minputtokens",
+    "in.cachecreationtokendetails.ephemeral5minputtokens in.cachewritetokensdetails.ttl30mtokens "
+    "in.cachecreation.ephemeral5minputtokens",
     "write_long": "cachecreation.ephemeral1hinputtokens in.ephemeral1hinputtokens cachedetails.1h "
-    "in.cachecreationtokendetails.ephemeral1hinputtokens",
+    "in.cachecreationtokendetails.ephemeral1hinputtokens in.cachewritetokensdetails.ttl12htokens "
+    "in.cachecreation.ephemeral1hinputtokens",
     "reasoning": "out.reasoningtokens out.thinkingtokens out.reasoning reasoningtokens reasoningoutputtokens",
     "reasoning_beside": "thoughtstokencount",
     "cost": "cost cost.totalcost",
@@ -61,26 +66,31 @@ TERM_KEYS = {
 _STANDARD = ("", "standard", "default", "auto", "standard_only", "unspecified", "on_demand", "global", "not_available")
 _HOSTED_CALLS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
 _LARGEST = 2**53
+_UNEXPLAINED = "usage.total_tokens beyond its parts"
+# Anthropic does not bill a refusal in these categories if it comes before any output.
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 
 
 def read_usage(raw: Any, faults: list[str] | None = None, response: Mapping[str, Any] | None = None) -> Usage | None:
-    """None where the record shows no input: it then says nothing of what was billed. Adds what is amiss to `faults`.
+    """The usage in a provider's `usage` object, or None if it shows no input. Adds what is amiss to `faults`.
 
-    The `response` around the usage can name a service tier, and hold hosted tools' calls that have a fee.
+    The `response` around it can name a service tier, be a refusal, and hold hosted tools' calls that have a fee.
     """
     if not isinstance(raw, dict):
         return None
-    faults = [] if faults is None else faults
+    faults, response = [] if faults is None else faults, response or {}
     figures: dict[str, float] = {}
     _collect(raw, "", figures, faults)
-    if response and ("output" in response or "candidates" in response):
+    if "output" in response or "candidates" in response:
         figures = {**_hosted_calls(response), **figures}
-    terms = read_terms(raw, response or {})
-    usage = _in_buckets(figures, raw, terms, faults)
-    passes = raw.get("iterations")
-    if not isinstance(passes, list) or (usage and len(passes) < 2):
-        return usage
-    return _with_iterations(usage, [one for one in passes if isinstance(one, dict)], terms, faults)
+    terms = read_terms(raw, response)
+    usage = _in_buckets(figures, raw, terms, faults, hides_thinking="gemini" in str(response.get("model")).lower())
+    if (passes := _objects(raw, "iterations")) and (len(passes) > 1 or not usage):
+        usage = _with_iterations(usage, passes, response, terms, faults)
+    if usage and response.get("stop_reason") == "refusal":
+        said = [block for block in _objects(response, "content") if block.get("type") != "fallback"]
+        return usage if said else _as_refused(usage, response.get("stop_details"))
+    return usage
 
 
 def read_terms(*holders: Mapping[str, Any]) -> Terms:
@@ -104,7 +114,9 @@ def as_requested(usage: Usage, record: Mapping[str, Any], request: Mapping[str, 
     return replace(usage, terms=tuple(sorted(terms))) if terms else usage
 
 
-def _in_buckets(figures: dict[str, float], raw: Mapping[str, Any], terms: Terms, faults: list[str]) -> Usage | None:
+def _in_buckets(
+    figures: dict[str, float], raw: Mapping[str, Any], terms: Terms, faults: list[str], hides_thinking: bool
+) -> Usage | None:
     def take(figure: str) -> int:
         return int(figures.pop(figure, 0))
 
@@ -130,10 +142,16 @@ def _in_buckets(figures: dict[str, float], raw: Mapping[str, Any], terms: Terms,
     write_long = min(write, write_long)
     output, reasoning = take("output") + int(figures.get("output_citation", 0)), take("reasoning")
     # The total shows whether a provider that uses OpenAI's names left reasoning outside the output.
-    if take("total") != stated + output + reasoning and "output_citation" not in figures:
+    total = take("total")
+    if total != stated + output + reasoning and "output_citation" not in figures:
         reasoning = min(reasoning, output)
         output -= reasoning
     reasoning += take("reasoning_beside")
+    if (surplus := total - plain - read - write - output - reasoning) > 0:
+        if hides_thinking:  # Gemini's OpenAI-compatible endpoint reports it nowhere else
+            reasoning += surplus
+        else:
+            figures[_UNEXPLAINED] = surplus
     # With the user's own key, a router's `cost` is only its fee, and the provider bills the rest.
     upstream = figures.pop("upstream_cost", 0)
     billed = figures.pop("cost", 0) + (upstream if raw.get("is_byok") else 0)
@@ -154,31 +172,47 @@ def _units(figures: dict[str, float], plain: int) -> tuple[tuple[str, float], ..
     return tuple(sorted((unit, amount) for unit, amount in figures.items() if amount))
 
 
-def _with_iterations(whole: Usage | None, passes: list[Any], terms: Terms, faults: list[str]) -> Usage | None:
-    """The top-level figures sum only the passes of type "message". The last of those shows the size of the context."""
+def _with_iterations(
+    whole: Usage | None, passes: list[Json], response: Mapping[str, Any], terms: Terms, faults: list[str]
+) -> Usage | None:
+    """The usage of the pass that gave the answer, which shows the size of the context, with the others attached."""
     read = [(one, usage) for one in passes if (usage := read_usage({**one, "iterations": None}, faults))]
     if not read:
         return whole
-    last = max(range(len(read)), key=lambda index: (read[index][0].get("type") == "message", index))
-    own = read.pop(last)[1]
+    attempts = [index for index, (one, _) in enumerate(read) if one.get("type") in ("message", "fallback_message")]
+    # Where the model changes, one has declined, and a fallback block gives the reason.
+    triggers = (block.get("trigger") for block in _objects(response, "content") if block.get("type") == "fallback")
+    for index, following in pairwise(attempts):
+        one, usage = read[index]
+        if one.get("model") != read[following][0].get("model") and (trigger := next(triggers, None)):
+            read[index] = one, _as_refused(usage, trigger)
+    own = read.pop(attempts[-1] if attempts else -1)[1]
     others = tuple((str(one["model"]) if one.get("model") else None, replace(u, terms=terms)) for one, u in read)
     whole = whole or own
     return replace(own, billed_usd=whole.billed_usd, units=whole.units, terms=terms, iterations=others)
 
 
-def _hosted_calls(response: Mapping[str, Any]) -> Counter[str]:
-    def objects(key: str) -> list[dict[str, Any]]:
-        held = response.get(key)
-        return [item for item in held if isinstance(item, dict)] if isinstance(held, list) else []
+def _as_refused(usage: Usage, details: Any) -> Usage:
+    """A refusal reports its tokens whether or not they are billed. One with no output can still report one token."""
+    category = details.get("category") if isinstance(details, dict) else None
+    return replace(usage, free=usage.output_tokens <= 1 and category in _FREE_REFUSALS)
 
+
+def _objects(holder: Mapping[str, Any], key: str) -> list[Json]:
+    held = holder.get(key)
+    return [item for item in held if isinstance(item, dict)] if isinstance(held, list) else []
+
+
+def _hosted_calls(response: Mapping[str, Any]) -> Counter[str]:
     calls: Counter[str] = Counter()
-    for item in objects("output"):
+    for item in _objects(response, "output"):
         action = item["action"].get("type") if isinstance(item.get("action"), dict) else "search"
         if (unit := _HOSTED_CALLS.get(str(item.get("type")))) and action == "search":  # opening a page is free
             calls[unit] += 1
-    for grounding in (candidate.get("groundingMetadata") for candidate in objects("candidates")):
-        if isinstance(grounding, dict) and isinstance(queries := grounding.get("webSearchQueries"), list):
-            calls["web_searches"] += len(queries)
+    for candidate in _objects(response, "candidates"):
+        grounding = first(candidate, "groundingMetadata", "grounding_metadata")
+        queries = listed(first(grounding, "webSearchQueries", "web_search_queries"))
+        calls["web_searches"] += len({str(query).strip() for query in queries} - {""})
     return calls
 
 

@@ -229,7 +229,9 @@ def _assemble(events: list[Json]) -> Json | None:
         message = child(event, "message") or message
         reported = child(child(event, "message") or event, "usage")
         usage |= {name: figure for name, figure in reported.items() if figure}
-        if event.get("type") == "content_block_start":
+        if event.get("type") == "message_delta":
+            message = message | child(event, "delta")  # why it stopped, which decides whether a refusal is billed
+        elif event.get("type") == "content_block_start":
             blocks.append(dict(child(event, "content_block")))
         elif event.get("type") == "content_block_delta" and blocks:
             append_text(blocks[-1], child(event, "delta"), "text", "thinking", "signature", "partial_json")

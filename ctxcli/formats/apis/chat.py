@@ -164,6 +164,8 @@ def _assemble(chunks: list[Json]) -> Json | None:
     message: Json = {}
     calls: dict[str | None, Json] = {}
     for choice in (choice for chunk in chunks for choice in children(chunk, "choices") if not choice.get("index")):
+        if "usage" in choice:  # where Kimi puts it
+            latest["usage"] = choice["usage"] or latest.get("usage")
         delta = child(choice, "delta") or child(choice, "message")
         append_text(message, delta, "content", "reasoning_content", "refusal")
         for piece in children(delta, "tool_calls"):

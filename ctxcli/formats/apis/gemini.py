@@ -183,13 +183,17 @@ def _assemble(chunks: list[Json]) -> Json | None:
     if "candidates" not in (latest := latest_fields(chunks)):
         return None
     parts: list[Json] = []
-    for candidate in (candidate for chunk in chunks for candidate in children(chunk, "candidates")[:1]):
+    candidates = [candidate for chunk in chunks for candidate in children(chunk, "candidates")[:1]]
+    grounding = latest_fields(
+        [child(one, key) for one in candidates for key in ("groundingMetadata", "grounding_metadata")]
+    )
+    for candidate in candidates:
         for part in children(child(candidate, "content"), "parts"):
             if parts and part.keys() == parts[-1].keys() == {"text"}:
                 append_text(parts[-1], part, "text")
             else:
                 parts.append(dict(part))
-    return {**latest, "candidates": [{"content": {"parts": parts}}]}
+    return {**latest, "candidates": [{"content": {"parts": parts}, "groundingMetadata": grounding}]}
 
 
 def write(messages: Sequence[Message], body: Json, style: Style) -> Json:

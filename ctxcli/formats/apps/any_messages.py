@@ -6,10 +6,9 @@ A trace keeps its framework's JSON without saying whose it is, so each part is r
 from collections.abc import Iterable
 from typing import Any
 
-from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Json
 from ctxcli.formats.apps.as_chat import call_message, function_name, result_message
-from ctxcli.formats.fields import Malformed, arguments_text, identifier, json_text, role_of
+from ctxcli.formats.fields import Malformed, arguments_text, decoded, first, identifier, json_text, listed, role_of
 
 _TEXTS = ("text", "input_text", "output_text", "text-plain", "refusal", "summary_text")
 _CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "invalid_tool_call", "function")
@@ -26,26 +25,6 @@ _KEYED = {
     **dict.fromkeys(("fileData", "file_data"), "uri"),
     "reasoningContent": "reasoning",
 }
-
-
-def decoded(value: Any) -> Any:
-    """The object or list that this is JSON text of, or else the value itself."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        try:
-            return loads(value)
-        except ValueError:
-            pass
-    return value
-
-
-def first(holder: Any, *keys: str) -> Any:
-    """The first of these fields that is filled in, if this is an object at all."""
-    found = (holder.get(key) for key in keys) if isinstance(holder, dict) else ()
-    return next((value for value in found if value not in (None, "", [], {})), None)
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def chat_messages(messages: Iterable[Any], role: str = "user") -> list[Json]:

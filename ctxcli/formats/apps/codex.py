@@ -7,10 +7,9 @@ from dataclasses import replace
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import responses
 from ctxcli.formats.apis.responses import ItemReader, read_instructions, type_of
-from ctxcli.formats.apps.any_messages import first
 from ctxcli.formats.apps.history import BilledIds, limit_repeats, repeated, without_empty
 from ctxcli.formats.entries import Converted, Entries
-from ctxcli.formats.fields import child, children, identifier, optional, required
+from ctxcli.formats.fields import child, children, first, identifier, optional, required
 from ctxcli.formats.format import Application
 
 _LOCAL_ITEMS = ("ghost_snapshot", "other")  # kept in the history, but never sent

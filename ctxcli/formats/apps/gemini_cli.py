@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.core.usage import Usage
 from ctxcli.formats.apis import gemini
-from ctxcli.formats.apps.any_messages import first, listed
 from ctxcli.formats.apps.history import BilledIds, limit_repeats, repeated, without_empty
 from ctxcli.formats.entries import Converted, Entries
-from ctxcli.formats.fields import child, children, identifier, optional, required
+from ctxcli.formats.fields import child, children, first, identifier, listed, optional, required
 from ctxcli.formats.format import Application
 
 _TYPES = ("user", "gemini", "info", "warning", "error")

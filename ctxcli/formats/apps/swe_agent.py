@@ -7,11 +7,11 @@ from typing import Any
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.core.usage import Usage
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.any_messages import decoded, first, listed, to_chat
+from ctxcli.formats.apps.any_messages import to_chat
 from ctxcli.formats.apps.as_chat import logged
 from ctxcli.formats.apps.history import limit_repeats, repeated
 from ctxcli.formats.entries import Converted, Entries, number
-from ctxcli.formats.fields import child, children, identifier, role_of
+from ctxcli.formats.fields import child, children, decoded, first, identifier, listed, role_of
 from ctxcli.formats.format import Application
 
 

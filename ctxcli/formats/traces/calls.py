@@ -7,17 +7,8 @@ from itertools import takewhile
 from typing import Any
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.apps.any_messages import (
-    chat_messages,
-    chat_tools,
-    decoded,
-    first,
-    is_message,
-    is_part,
-    listed,
-    merged_replies,
-)
-from ctxcli.formats.fields import json_text
+from ctxcli.formats.apps.any_messages import chat_messages, chat_tools, is_message, is_part, merged_replies
+from ctxcli.formats.fields import decoded, first, json_text, listed
 
 _DEEPEST = 200  # ancestors looked at, which also ends a loop of parents
 
@@ -28,7 +19,7 @@ class Span:
     id: str
     parent: str | None = None
     start: float | None = None  # seconds since the epoch
-    labels: Json = field(default_factory=dict)  # conversation_id, user_id and project, which hold for its children too
+    labels: Json = field(default_factory=dict)  # conversation_id, user_id, project and agent; its children share them
     call: Json | None = None  # from `model_call`, if this span is one
     is_tool: bool = False  # the calls below it are another agent's, and not copies of a call above it
 
@@ -80,13 +71,17 @@ def _reply(response: Any, logged: Any) -> Json | None:
     return merged_replies(replies) if replies else None
 
 
-def chat_usage(input: int, output: int, read: int = 0, written: int = 0, reasoning: int = 0) -> Json | None:
+def chat_usage(
+    input: int, output: int, read: int = 0, written: int = 0, reasoning: int = 0, total: int = 0, written_long: int = 0
+) -> Json | None:
     """The input includes the cache, unless it is too small to: some tracers copy Anthropic's figure as it is."""
-    input += read + written if read + written > input else 0
+    input += read + written if read + written > input or total == input + read + written + output else 0
+    cache = {"cached_tokens": read, "cache_write_tokens": written, "ephemeral_1h_input_tokens": written_long}
     usage = {
         "prompt_tokens": input,
         "completion_tokens": output,
-        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+        "total_tokens": total,
+        "prompt_tokens_details": cache,
         "completion_tokens_details": {"reasoning_tokens": reasoning},
     }
     return usage if input else None
@@ -110,6 +105,7 @@ def records(spans: Sequence[Span]) -> Iterator[tuple[Span, Json]]:
     innermost = [(span, ancestors) for span, ancestors in calls if span.id not in wrapping]
     shared = Counter(wrapper.id for _, ancestors in innermost for wrapper in _wrappers(ancestors))
     of_trace = {key: value for span in reversed(spans) for key, value in span.labels.items() if value}
+    of_trace.pop("agent", None)  # one trace can have several
     for span, ancestors in sorted(innermost, key=lambda found: found[0].start or 0):
         call, labels = dict(span.call or {}), dict(of_trace)
         for wrapper in _wrappers(ancestors):

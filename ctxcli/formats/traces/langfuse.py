@@ -1,11 +1,11 @@
 """Langfuse: a downloaded trace, a page of its API, or exported observations."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.apps.any_messages import decoded, first, listed
-from ctxcli.formats.fields import identifier
+from ctxcli.formats.fields import decoded, first, identifier, listed
 from ctxcli.formats.traces import otel
 from ctxcli.formats.traces.calls import Span, chat_usage, count, model_call
 
@@ -14,6 +14,7 @@ _LABELS = {
     "user_id": ("userId", "user_id"),
     "project": ("projectId", "project_id"),
 }
+_TIER_KEY = re.compile(r"(?:in|out)put_(priority|flex)")
 
 
 def is_trace(value: Json) -> bool:
@@ -64,16 +65,35 @@ def _call(raw: Json, latency: float) -> Json:
 
 
 def _usage(details: Any) -> Json | None:
-    """Langfuse's figures do not overlap: `input` leaves out `input_cached_tokens`, and so on."""
+    """Chat usage from `usageDetails`.
+
+    Langfuse takes each `input_...` figure out of `input`, and likewise for output. Beside them it keeps a provider's
+    raw fields, which may repeat the same tokens.
+    """
     figures = {name.lower(): count(figure) for name, figure in details.items()} if isinstance(details, dict) else {}
 
-    def total(*words: str) -> int:
-        return sum(figure for name, figure in figures.items() if any(word in name for word in words))
+    def total(pattern: str) -> int:
+        return sum(figure for name, figure in figures.items() if re.search(pattern, name))
 
-    return chat_usage(
-        total("input") or figures.get("prompt_tokens", 0),
-        total("output") or figures.get("completion_tokens", 0),
-        total("cached", "cache_read"),
-        total("cache_creation", "cache_write"),
-        total("reasoning"),
-    )
+    def side(name: str, other_name: str) -> int:
+        """The priority tier's figures are not taken out, so they repeat the rest."""
+        found = max(total(f"^{name}(?!_priority|.*(cache|ephemeral))"), total(f"^{name}_priority(?!.*cache)"))
+        return found or figures.get(other_name, 0)
+
+    read = max(total("^input.*(cached|cache_read)"), total("^cached_modality"), total("^cache_read"))
+    long = max(total("^input.*(1h|12h)"), total("^cache.*(1h|12h)"))
+    short = max(total("^input.*(5m|30m)"), total("^cache.*(5m|30m)"))
+    whole = (total(f"^{start}cache_(creation|write)(_input)?(_tokens)?$") for start in ("", "input_(flex_|priority_)?"))
+    written = max(long + short, *whole)
+    input, thoughts = side("input", "prompt_tokens"), figures.get("thoughts_token_count", 0)
+    output = side("output", "completion_tokens") + thoughts
+    stated = figures.get("total") or figures.get("total_tokens", 0)
+    if total("^input_priority"):
+        input = max(input, total("^input_priority"))
+    elif stated != input + output:  # else the total shows that nothing was taken out
+        input += read + written
+    usage = chat_usage(input, output, read, written, total("^output.*reasoning") + thoughts, stated, long)
+    tier = next((found[1] for name in figures if (found := _TIER_KEY.match(name))), None)
+    known = "^(input|output|total|cache|prompt_tokens$|completion_tokens$|thoughts_token_count$)"
+    unknown = {name: figure for name, figure in figures.items() if not re.match(known, name)}
+    return usage and unknown | usage | {"service_tier": tier}

@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.apps.any_messages import decoded, first, listed
-from ctxcli.formats.fields import child, children, identifier
+from ctxcli.formats.fields import child, children, decoded, first, identifier, listed
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.formats.traces.calls import Span, chat_usage, count, model_call
 
@@ -36,6 +35,7 @@ _USAGE = (  # in the order that `chat_usage` takes
         *("gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens", "llm.usage.reasoning_tokens"),
         *("llm.token_count.completion_details.reasoning", "ai.usage.reasoningTokens"),
     ),
+    ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens"),
 )
 _MODEL = ("gen_ai.response.model", "ai.response.model", "llm.model_name", "gen_ai.request.model", "ai.model.id")
 _SENT = ("gen_ai.input.messages", "gen_ai.prompt", "ai.prompt.messages", "gcp.vertex.agent.llm_request")
@@ -45,6 +45,7 @@ _LABELS = {
     "conversation_id": ("conversation.id", "session.id", "session_id", "sessionId", "conversationId", "chatId"),
     "user_id": ("user.id", "user_id", "userId"),
     "project": ("openinference.project.name", "projectId", "service.name"),
+    "agent": ("agent.name",),
 }
 
 
