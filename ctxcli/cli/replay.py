@@ -145,7 +145,7 @@ def replay(
         if shown.answer_with:
             from ctxcli.llm import Answerer
 
-            answerer = Answerer(llm.client(shown.answer_with, config, warn, memory.user_id))
+            answerer = Answerer(llm.client(shown.answer_with, config, warn, memory))
             result.answers = run.answers(logs, result, focus, answerer, shown.sample or _USUAL_SAMPLE, confirm)
             if not result.answers:
                 warn("no request was trimmed, so there are no answers to compare. Lower --max-tokens.")

@@ -2,9 +2,8 @@
 
 from ctxcli.llm.answerer import NO_ANSWER, Answerer
 from ctxcli.llm.cache import ReplyCache
-from ctxcli.llm.client import Client, connect
+from ctxcli.llm.client import Client, Tally, connect
 from ctxcli.llm.labeller import ModelLabeller
 from ctxcli.llm.summarizer import ModelSummarizer
-from ctxcli.llm.tally import Tally
 
 __all__ = ["NO_ANSWER", "Answerer", "Client", "ModelLabeller", "ModelSummarizer", "ReplyCache", "Tally", "connect"]

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from ctxcli.core.transcript import Json
-from ctxcli.llm.client import Client, Question
+from ctxcli.llm.client import Client, Question, Tally
 from ctxcli.llm.reply import Reply, Unusable
-from ctxcli.llm.tally import Tally
 
 NO_ANSWER = "[no answer"  # how the text starts that stands for an answer that could not be had
 # The rest of a logged request, such as streaming, storage and sampling, was meant for another call.
@@ -24,7 +23,8 @@ class Answerer:
     def answer(self, request: Json) -> str:
         """The reply to an OpenAI chat body: its text, then a line for each tool call."""
         body = {name: request[name] for name in _SENT if request.get(name)}
-        question = Question({**body, "max_tokens": _LONGEST_ANSWER, "temperature": 0}, _flaw, _USUAL_ANSWER)
+        said = "\n".join(str(message.get("content")) for message in body["messages"])
+        question = Question({**body, "max_tokens": _LONGEST_ANSWER, "temperature": 0}, _flaw, _USUAL_ANSWER, said)
         try:
             reply = self.client.ask(question)
         except Unusable as failure:

@@ -1,7 +1,12 @@
-"""Replies already paid for, one private file each, in a folder per user so that a user's can be erased."""
+"""Replies already paid for, one private file each, in a folder per user so that a user's can be erased.
+
+A reply expires `DAYS` after its file was written.
+"""
 
 import os
 import shutil
+import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +18,8 @@ from ctxcli.core.usage import Usage
 from ctxcli.llm.reply import Reply
 
 VERSION = 1
+DAYS = 30
+_DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class ReplyCache:
         return home / "ctx" / "replies" / owner
 
     def get(self, key: str) -> Reply | None:
-        """A damaged entry, or one of another version, is a miss."""
+        """An entry that is damaged, expired or of another version, is a miss."""
         return _read(self.folder / f"{key}.json")
 
     def put(self, key: str, reply: Reply) -> None:
@@ -37,6 +44,7 @@ class ReplyCache:
             level.mkdir(mode=0o700, parents=True, exist_ok=True)
         with atomic_write(folder / f"{key}.json", mode=0o600) as stream:
             stream.write(dumps({"version": VERSION, **asdict(reply)}))
+        _delete_expired(folder.parent)
 
     def replies(self) -> list[Reply]:
         return [reply for path in sorted(self.folder.glob("*.json")) if (reply := _read(path))]
@@ -53,8 +61,27 @@ class ReplyCache:
         return count
 
 
+def _delete_expired(root: Path) -> None:
+    """Go through every user's folder, at most once a day."""
+    stamp = root / "swept"
+    if stamp.exists() and _age_in_days(stamp) < 1:
+        return
+    stamp.touch(mode=0o600)
+    for path in root.glob("*/*.json"):
+        with suppress(FileNotFoundError):  # another process is doing the same
+            if _age_in_days(path) > DAYS:
+                path.unlink()
+
+
+def _age_in_days(path: Path) -> float:
+    return (time.time() - path.stat().st_mtime) / _DAY_SECONDS
+
+
 def _read(path: Path) -> Reply | None:
     try:
+        if _age_in_days(path) > DAYS:
+            path.unlink()
+            return None
         entry = loads(path.read_bytes())
         if entry["version"] != VERSION or not isinstance(entry["text"], str):
             return None

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -15,8 +16,8 @@ from ctxcli.core.usage import Usage
 from ctxcli.llm.cache import ReplyCache
 from ctxcli.llm.endpoint import OPENAI_URL, Endpoint
 from ctxcli.llm.reply import Reply, Unavailable, Unusable
-from ctxcli.llm.tally import ExpectedCall, Tally
 from ctxcli.pricing import Catalog, Model
+from ctxcli.redaction import redact
 from ctxcli.tokens import meter_for
 
 _SMALLEST_USUAL_WINDOW = 4096  # what local servers default to; some cut longer input without a word
@@ -28,6 +29,47 @@ class Question:
     body: Json  # a chat request, less the model
     flaw: Callable[[Reply], str | None]  # why a reply cannot be used, if it cannot
     expected_tokens: int  # the reply's likely size, for a dry run
+    conversation: str = ""  # its text, from which the reply may repeat a secret
+
+
+@dataclass(frozen=True)
+class ExpectedCall:
+    model: str
+    usage: Usage
+    cost_usd: float | None
+
+
+@dataclass
+class Tally:
+    """What a run would spend: the distinct calls that are not yet cached, with their tokens estimated."""
+
+    expected: dict[str, ExpectedCall] = field(default_factory=dict)  # by cache key
+
+    def merge(self, other: "Tally") -> None:
+        """Add what a worker process tallied on its own copy."""
+        self.expected.update(other.expected)
+
+    @property
+    def calls(self) -> int:
+        return len(self.expected)
+
+    @property
+    def calls_by_model(self) -> Counter[str]:
+        return Counter(call.model for call in self.expected.values())
+
+    @property
+    def input_tokens(self) -> int:
+        return sum(call.usage.input_tokens for call in self.expected.values())
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(call.usage.output_tokens for call in self.expected.values())
+
+    @property
+    def cost_usd(self) -> float | None:
+        """None where a model's price is unknown."""
+        costs = [call.cost_usd for call in self.expected.values()]
+        return None if None in costs else sum(filter(None, costs))
 
 
 @dataclass(frozen=True)
@@ -39,7 +81,7 @@ class Client:
     warn: Warn
     tally: Tally | None = None  # set in a dry run
     excuses_outages: bool = True  # False: strict about an endpoint that is down, though not about a bad reply
-    redact: Callable[[str], str] = str  # applied to each reply before it is cached or used
+    redact: tuple[str, ...] = ()  # the values of --redact
     # Bad replies stay out of the cache, yet one run should not pay for the same one at every turn.
     _rejected: dict[str, Unusable] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
@@ -64,9 +106,9 @@ class Client:
         return sha256(dumps([self.endpoint.url, self.model.name, asked])).hexdigest()
 
     def ask(self, question: Question, cached: bool = True) -> Reply:
-        """A reply without a flaw. Raises `Unusable` otherwise."""
+        """A reply without a flaw, redacted if it is `cached`. Raises `Unusable` otherwise."""
         key = self.key(question.body)
-        if cached and (known := self.cache.get(key)):
+        if cached and (known := self.cached(key)):
             return known
         if key in self._rejected:
             raise self._rejected[key].with_traceback(None)
@@ -82,7 +124,16 @@ class Client:
                     self._rejected.clear()
                 self._rejected[key] = failure
             raise
-        if cached:
+        if cached:  # the caller gets the redacted reply too, so that a later run gives the same result
+            reply = replace(reply, text=redact(reply.text, question.conversation, self.redact))
+            self.keep(key, reply)
+        return reply
+
+    def cached(self, key: str) -> Reply | None:
+        """The cached reply. One from before a release or a pattern that finds more secrets is redacted again."""
+        reply = self.cache.get(key)
+        if reply and (text := redact(reply.text, patterns=self.redact)) != reply.text:
+            reply = replace(reply, text=text)
             self.keep(key, reply)
         return reply
 
@@ -115,7 +166,7 @@ class Client:
             reply = replace(reply, calls=(self._estimate(question.body, self.count([reply.text])[0]),))
         if flaw := question.flaw(reply):
             raise Unusable(flaw, reply.calls)
-        return replace(reply, text=self.redact(reply.text))
+        return reply
 
     def _estimate(self, body: Json, output: int) -> Usage:
         from ctxcli.formats import read_value
@@ -134,10 +185,12 @@ def connect(
     timeout: float = TIMEOUT_SECONDS,
     warn: Warn = warnings.warn,
     api_key: str | None = None,
+    redact: tuple[str, ...] = (),
 ) -> Client:
     """A client for the named model. Nothing is sent until it is asked something that the cache lacks."""
     url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
-    return Client(Catalog(config).model(model), Endpoint(url, timeout, api_key), ReplyCache(user), strict, warn)
+    endpoint = Endpoint(url, timeout, api_key)
+    return Client(Catalog(config).model(model), endpoint, ReplyCache(user), strict, warn, redact=redact)
 
 
 def chat(instructions: str, data: Json, max_tokens: int) -> Json:

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ctxcli.core.jsonio import loads
-from ctxcli.llm.client import MOST_REMEMBERED, Client, Question, chat
+from ctxcli.llm.client import MOST_REMEMBERED, Client, Question, Tally, chat
 from ctxcli.llm.reply import Reply, TooLarge, Unusable
-from ctxcli.llm.tally import Tally
 
 _TASK = (
     'The input is JSON: "intents", and numbered "messages" from a conversation. Say which one of the intents each '

@@ -7,17 +7,13 @@ from ctxcli.core import lazy
 from ctxcli.engine.notes.memory import around_values
 from ctxcli.engine.services import Memory, StoredQuote
 from ctxcli.memory.record import Conversation, Record, Version1Entry
-from ctxcli.memory.redaction import redact
 
 _CURRENT = lazy.pattern(r" \((?:current|latest)\)|（(?:现为此|最新)）")
 
 
-def recall(record: Record, current: str | None = None, patterns: tuple[str, ...] = ()) -> Memory:
-    """Everything in the record, oldest first. Of the conversation named `current`, only the talk about values.
-
-    Version 1 stored secrets, so its entries are redacted here, with the user's own `patterns` too.
-    """
-    earlier = [quote for entry in record.entries for quote in _version_1_quotes(entry, patterns)]
+def recall(record: Record, current: str | None = None) -> Memory:
+    """Everything in the record, oldest first. Of the conversation named `current`, only the talk about values."""
+    earlier = [quote for entry in record.entries for quote in _version_1_quotes(entry)]
     own: list[StoredQuote] = []
     for held in record.conversations:
         if held.id == current:
@@ -36,8 +32,8 @@ def _quotes(held: Conversation) -> list[StoredQuote]:
     return [quotes[number] for number in sorted(quotes)]
 
 
-def _version_1_quotes(entry: Version1Entry, patterns: tuple[str, ...]) -> Iterator[StoredQuote]:
+def _version_1_quotes(entry: Version1Entry) -> Iterator[StoredQuote]:
     """Its speakers and its `(current)` marks were guesses, so none of it is passed off as a quotation."""
     lines = [f"{entry.label}: {entry.text}"] if entry.kind == "fact" else entry.text.splitlines()
     for number, line in enumerate(lines):
-        yield StoredQuote(entry.kind, (redact(_CURRENT.sub("", line), patterns=patterns),), entry.at, number)
+        yield StoredQuote(entry.kind, (_CURRENT.sub("", line),), entry.at, number)

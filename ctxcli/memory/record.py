@@ -1,7 +1,8 @@
 """One user's record, as every kind of store keeps it: a JSON document with a version.
 
 Version 2 holds conversations, each with the sentences kept from it. Version 1 held labelled values and summaries
-without their sentences. Those cannot be recovered, so its entries are carried along unchanged until they expire.
+without their sentences. Those cannot be recovered, so its entries are carried along until they expire.
+A record also states which rules of redaction it has been through. An older one is redacted as it is read.
 """
 
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ import orjson
 
 from ctxcli.core.jsonio import loads
 from ctxcli.engine.services import StoredQuote
+from ctxcli.redaction import redact
 
 VERSION = 2
+_REDACTION = 2  # raise it when the redactor learns to find a secret that it used to miss
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +80,12 @@ class Record:
 
 
 def encode(record: Record) -> bytes:
-    return orjson.dumps({"version": VERSION, "conversations": record.conversations, "entries": record.entries})
+    versions = {"version": VERSION, "redaction": _REDACTION}
+    return orjson.dumps({**versions, "conversations": record.conversations, "entries": record.entries})
 
 
-def decode(data: bytes | None) -> Record:
-    """Raises `ValueError` with the reason."""
+def decode(data: bytes | None, patterns: tuple[str, ...] = ()) -> Record:
+    """The stored record, with `patterns` redacted from an older one. Raises `ValueError` with the reason."""
     if data is None:
         return Record()
     try:
@@ -90,7 +94,8 @@ def decode(data: bytes | None) -> Record:
         if version in (1, VERSION):
             conversations = document["conversations"] if version == VERSION else ()
             entries = sorted((Version1Entry(**entry) for entry in document["entries"]), key=lambda entry: entry.at)
-            return Record(tuple(map(_conversation, conversations)), tuple(entries))
+            record = Record(tuple(map(_conversation, conversations)), tuple(entries))
+            return record if document.get("redaction", 0) >= _REDACTION else _redacted(record, patterns)
     except (ValueError, LookupError, TypeError) as error:
         raise ValueError("it is damaged") from error
     raise ValueError(f"its version is {version!r}, and this ctx reads versions 1 to {VERSION}")
@@ -103,3 +108,25 @@ def _conversation(held: dict[str, Any]) -> Conversation:
 
 def _quote(quote: dict[str, Any]) -> StoredQuote:
     return StoredQuote(quote["speaker"], tuple(quote["sentences"]), quote["at"], quote["number"])
+
+
+def _redacted(record: Record, patterns: tuple[str, ...]) -> Record:
+    def quote(old: StoredQuote) -> StoredQuote:
+        return replace(old, sentences=tuple(redact(sentence, patterns=patterns) for sentence in old.sentences))
+
+    def fact(old: Fact) -> Fact:
+        new = quote(old.quote)
+        return Fact(new, old.expires, tuple(pair for pair in old.anchors if pair[1] in "".join(new.sentences)))
+
+    def entry(old: Version1Entry) -> Version1Entry:
+        if old.kind == "summary":
+            return replace(old, label=redact(old.label, patterns=patterns), text=redact(old.text, patterns=patterns))
+        # The label may be all that shows the value to be a secret, and the key may repeat the value.
+        label, _, text = redact(f"{old.label}:\n{old.text}", patterns=patterns).partition(":\n")
+        return replace(old, key=redact(old.key, patterns=patterns), label=label, text=text)
+
+    conversations = (
+        replace(held, facts=tuple(map(fact, held.facts)), summary=tuple(map(quote, held.summary)))
+        for held in record.conversations
+    )
+    return Record(tuple(conversations), tuple(map(entry, record.entries)))

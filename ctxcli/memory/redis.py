@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from ctxcli.core.config import without_secrets
 from ctxcli.core.errors import CtxError, Status, missing_extra
-from ctxcli.memory.backend import Change
+from ctxcli.memory.store import Change
 
 _PREFIX = "ctx:memory:"
 _TIMEOUT_SECONDS = 5

@@ -19,8 +19,8 @@ from ctxcli.memory import Store
 from ctxcli.memory.keeping import Keeper
 from ctxcli.memory.recall import recall
 from ctxcli.memory.record import Conversation, Record
-from ctxcli.memory.redaction import redact
 from ctxcli.memory.trail import TRAIL_MESSAGES, already_stored, digest
+from ctxcli.redaction import redact
 
 _SLOW_SECONDS = 1
 _PAUSE_SECONDS = 30
@@ -38,6 +38,9 @@ class Remembering:
 
         If an optional store fails, that is a warning, and the options have whatever could be read.
         """
+        if transcript.user not in (None, "", self.user):
+            warn(f"the record names another user, so it is trimmed without the memory of {self.user!r}")
+            return options
         store, started = self.store, time.monotonic()
         if store.clock() < store.outage.until:
             warn(store.outage.cause)
@@ -51,7 +54,7 @@ class Remembering:
             if start < len(log.messages):
                 record = keeper.add(record, *log.continued(held, start, record, now), now)
                 held = next(reversed(record.conversations), None)
-            memory = recall(record, held.id if held else None, store.redact)
+            memory = recall(record, held.id if held else None)
             options = replace(options, memory=memory, memory_tokens=self.tokens)
             return record
 

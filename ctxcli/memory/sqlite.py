@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.memory.backend import Change
+from ctxcli.memory.store import Change
 
 _VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"ctxm")

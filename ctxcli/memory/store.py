@@ -6,17 +6,36 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
+from typing import Protocol
 
 from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.engine.services import Memory
-from ctxcli.memory.backend import Backend
 from ctxcli.memory.recall import recall
 from ctxcli.memory.record import Record, decode, encode
+from ctxcli.redaction import checked_patterns
 
 _MOST_DAYS = 36_500
 # HOST:PORT, a URL short of a slash, or one of SQLite's special names.
 _NOT_A_FILE = re.compile(r"(?:[^/]*@)?(?:[\w.-]*|\[[\w:]+\]):\d+(?:/\d*)?$|(?:rediss?|sqlite|file):|:memory:$", re.I)
+
+# From the stored document to a new one and the time it expires, or to None if it should stay as it is.
+Change = Callable[[bytes | None], tuple[bytes, float] | None]
+
+
+class Backend(Protocol):
+    """A database with one document per key. It holds no connection, so threads can share it and it can be pickled."""
+
+    @property
+    def place(self) -> str:
+        """Where it is, without any password."""
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def update(self, key: str, change: Change, now: float) -> None:
+        """Apply `change` atomically, whoever else is writing. It may be called more than once."""
+
+    def delete(self, key: str) -> None: ...
 
 
 @dataclass
@@ -43,11 +62,6 @@ class Store:
     def __post_init__(self) -> None:
         if not all(0 <= days <= _MOST_DAYS for days in (self.summary_days, self.fact_days)):
             raise CtxError(f"--summary-days and --fact-days must be between 0 and {_MOST_DAYS:,}")
-        for pattern in self.redact:
-            try:
-                re.compile(pattern)
-            except (re.error, OverflowError) as error:
-                raise CtxError(f"--redact {pattern!r} is not a regular expression: {error}") from error
 
     def read(self, user: str) -> Record:
         """The user's record, without what has expired."""
@@ -55,7 +69,7 @@ class Store:
 
     def load(self, user: str) -> Memory:
         """What a new conversation of this user's would be told."""
-        return recall(self.read(user), patterns=self.redact)
+        return recall(self.read(user))
 
     def update(self, user: str, revise: Callable[[Record, float], Record]) -> None:
         """Replace the user's record with `revise(record, now)`, which is called again if another writer came first.
@@ -65,9 +79,9 @@ class Store:
 
         def revised(stored: bytes | None) -> tuple[bytes, float] | None:
             now = self.clock()
-            old = self._decode(stored)
-            new = revise(old.live(now), now)
-            return None if new == old else (encode(new), new.expires)
+            new = revise(self._decode(stored).live(now), now)
+            document = encode(new)
+            return None if document == (stored or encode(Record())) else (document, new.expires)
 
         key = _key(user)
         first = self.backend.read(key)
@@ -81,7 +95,7 @@ class Store:
 
     def _decode(self, stored: bytes | None) -> Record:
         try:
-            return decode(stored)
+            return decode(stored, self.redact)
         except ValueError as error:
             hint = "Upgrade ctx, or erase it with: ctx memory forget"
             cause = f"cannot read this user's memory: {error}"
@@ -97,8 +111,7 @@ def open_store(
     optional: bool = False,
 ) -> Store:
     """`place` is a SQLite file, which the first save creates, or a Redis URL."""
-    patterns = (redact,) if isinstance(redact, str) else tuple(redact)
-    return Store(_backend(str(place)), summary_days, fact_days, read_only, patterns, optional)
+    return Store(_backend(str(place)), summary_days, fact_days, read_only, checked_patterns(redact), optional)
 
 
 def _backend(place: str) -> Backend:

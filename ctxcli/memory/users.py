@@ -11,13 +11,14 @@ from ctxcli.engine.notes.layout import Line, render
 from ctxcli.engine.notes.memory import quoted_text, values_in
 from ctxcli.memory.record import Fact, Record
 from ctxcli.memory.store import Store
+from ctxcli.redaction import redact
 
 
 def show(store: Store, user: str) -> dict[str, Any]:
     """What `ctx memory show --json` prints: the user's `facts`, `summaries` and `cached_replies`, oldest first."""
     from ctxcli.llm import ReplyCache
 
-    cached = [reply.text for reply in ReplyCache(user).replies() if reply.text]
+    cached = [redact(reply.text) for reply in ReplyCache(user).replies() if reply.text]
     return {"user": user, **_listed(store.read(user)), "cached_replies": cached}
 
 

@@ -32,8 +32,8 @@ def make_folder(folder: Path) -> None:
 class LogWriter:
     """Each value is written once to a file, as a numbered piece that records refer to. For one thread at a time."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, redact: tuple[str, ...] = ()) -> None:
+        self._folder, self._redact = folder, redact
         self._file: tuple[int, Path] | None = None
         self._size = 0
         self._numbers: dict[bytes, int] = {}  # of the pieces in the file, by digest

@@ -56,14 +56,16 @@ class LlmSettings(Group):
     # Not a flag, since other users of a machine can read a command line.
     api_key: str | None = setting(None, "Default: OPENAI_API_KEY.", file="never", flag=False)
 
-    def client(self, model: str, config: Config, warn: Warn, user: str | None = None) -> "Client":
-        """With `user`, what the client caches is erased when that user is forgotten."""
+    def client(self, model: str, config: Config, warn: Warn, memory: "MemorySettings") -> "Client":
+        """What the client caches is redacted as `memory` says, and erased when its user is forgotten."""
         from ctxcli.llm import connect
 
         if not 0 < self.timeout <= _LONGEST_TIMEOUT:
             raise CtxError(f"--timeout must be above 0 and at most {_LONGEST_TIMEOUT:,} seconds")
         access: dict[str, Any] = {"strict": self.strict, "timeout": self.timeout, "api_key": self.api_key}
-        return connect(model, self.base_url, config=config, user=user, warn=warn, **access)
+        return connect(
+            model, self.base_url, config=config, user=memory.user_id, warn=warn, redact=memory.patterns, **access
+        )
 
 
 @group("Memory")
@@ -75,12 +77,19 @@ class MemorySettings(Group):
     memory_tokens: int | None = setting(None, "The budget for what is remembered.", "N", least=0)
     summary_days: float = setting(SUMMARY_DAYS, "How long a summary is remembered.", "DAYS")
     fact_days: float = setting(FACT_DAYS, "How long a fact is remembered.", "DAYS")
-    redact: list[str] | None = setting(None, "Keep text that matches out of the memory store.", "REGEX")
+    redact: list[str] | None = setting(None, "Keep matching text out of memory, caches and --log.", "REGEX")
     memory_optional: bool = setting(False, "If the memory store fails, warn and trim without it.")
 
     @property
     def user_id(self) -> str | None:
         return None if self.user is None else str(self.user)
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        """The values of `--redact`, checked."""
+        from ctxcli.redaction import checked_patterns
+
+        return checked_patterns(self.redact)
 
     def require_both(self) -> None:
         """On the command line, a store and a user make sense only together."""

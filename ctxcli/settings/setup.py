@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -136,7 +135,7 @@ def trim_options(
         intents=_intents(config),
         tools=tool_table(config.tools, config.path),
         summarizer=_summarizer(llm, config, warn, memory),
-        labeller=_labeller(llm, config, warn, memory.user_id),
+        labeller=_labeller(llm, config, warn, memory),
     )
 
 
@@ -175,11 +174,7 @@ def _summarizer(llm: LlmSettings, config: Config, warn: Warn, memory: MemorySett
         return None
     from ctxcli.llm import ModelSummarizer
 
-    client = llm.client(llm.summarizer, config, warn, memory.user_id)
-    if memory.memory:  # its cached summaries are part of what is stored about the user
-        from ctxcli.memory.redaction import redact
-
-        client = replace(client, redact=partial(redact, patterns=tuple(memory.redact or ())))
+    client = llm.client(llm.summarizer, config, warn, memory)
     if llm.summary_prompt is None:
         return ModelSummarizer(client)
     if not (task := "\n".join(read_text(llm.summary_prompt).strip().splitlines())):
@@ -187,14 +182,14 @@ def _summarizer(llm: LlmSettings, config: Config, warn: Warn, memory: MemorySett
     return ModelSummarizer(client, task)
 
 
-def _labeller(llm: LlmSettings, config: Config, warn: Warn, user: str | None) -> "ModelLabeller | None":
+def _labeller(llm: LlmSettings, config: Config, warn: Warn, memory: MemorySettings) -> "ModelLabeller | None":
     if not llm.intent_model:
         return None
     if not config.intents:
         raise CtxError("--intent-model has no intents to choose from", hint="Add an [intents] table to ctx.toml.")
     from ctxcli.llm import ModelLabeller
 
-    return ModelLabeller(llm.client(llm.intent_model, config, warn, user))
+    return ModelLabeller(llm.client(llm.intent_model, config, warn, memory))
 
 
 def unused_flags(trims: Sequence[Settings], remembers: bool = False) -> list[str]:

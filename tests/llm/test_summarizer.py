@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import socket
 import stat
@@ -344,3 +345,23 @@ def test_the_timeout_covers_a_reply_that_never_ends(server):
 def test_long_replies_give_one_warning_whatever_the_limit(server):
     server.reply("Dana wants another kettle. " * 40)
     assert len({summarizer(server).summarize(replace(REQUEST, max_tokens=limit)).warning for limit in (50, 60)}) == 1
+
+
+def test_secrets_stay_out_of_the_cache_without_a_memory_store(server):
+    server.reply("Dana, member M-4471, pays with 5555 5555 5555 4444 and logs in with Tr0ub4dor&3.")
+    request = replace(REQUEST, messages=(("user", "My password is Tr0ub4dor&3."),))
+    left = "Dana, member M-4471, pays with [redacted] and logs in with [redacted]."
+    assert summarizer(server).summarize(request).text == left
+    assert [reply.text for reply in ReplyCache().replies()] == [left]
+    later = summarizer(server, redact=(r"M-\d+",)).summarize(request).text
+    assert [reply.text for reply in ReplyCache().replies()] == [later] == [left.replace("M-4471", "[redacted]")]
+    assert len(server.requests) == 1
+
+
+def test_cached_replies_expire_also_for_a_user_who_never_returns(server):
+    for user in ("ann", "bob"):
+        summarizer(server, user=user).summarize(REQUEST)
+    for path in ReplyCache().folder.parent.rglob("*"):
+        os.utime(path, (0, path.stat().st_mtime - 31 * 86_400))
+    summarizer(server, user="ann").summarize(REQUEST)
+    assert len(server.requests) == 3 and not list(ReplyCache("bob").folder.iterdir())

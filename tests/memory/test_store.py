@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
@@ -68,12 +69,23 @@ def test_version_1_entries_survive_a_write_until_they_expire(place):
     assert values(on_day(place, 2)) == ["订单号: XG1, XG2", "Leeds"]
 
 
-def test_a_secret_in_a_version_1_entry_is_not_recalled():
+def test_a_secret_in_a_version_1_entry_is_not_recalled_or_stored_again():
     entry = {"kind": "fact", "key": "id:card", "label": "card", "text": "5555555555554444", "conversation": "c1"}
     old = {"version": 1, "entries": [entry | {"at": NOW, "expires": NOW + DAY}]}
     store = on_day("m.db", 0)
     store.backend.update(sha256(b"ann").hexdigest(), lambda _: (json.dumps(old).encode(), NOW + DAY), NOW)
     assert values(store) == ["card: [redacted]"]
+    store.update("ann", lambda record, now: record)
+    assert b"5555555555554444" not in Path("m.db").read_bytes()
+
+
+def test_a_card_that_an_earlier_redactor_missed_goes_when_the_record_is_read():
+    store, key = on_day("m.db", 0), sha256(b"ann").hexdigest()
+    save(store, "Card for the order: 5555 5555 5555 4444")
+    old = json.loads(store.backend.read(key))
+    del old["redaction"]
+    store.backend.update(key, lambda _: (json.dumps(old).encode(), NOW + DAY), NOW)
+    assert values(store) == ["Card for the order: [redacted]"]
 
 
 def test_redis_drops_a_user_when_everything_has_expired(redis_url, redis_client):

@@ -1,5 +1,6 @@
 """Memory through `ctx trim`."""
 
+import json
 import socket
 import time
 from dataclasses import replace
@@ -164,9 +165,18 @@ def test_jobs_do_not_change_what_is_remembered(ctx, monkeypatch):
     assert (spread.status, spread.out) == (0, serial.out) and "in one process" in spread.err
 
 
-def test_a_record_of_another_user_is_a_warning(trim):
-    record = {"user": "bob", "messages": [user("Hello.")]}
-    assert "names another user" in trim("ann", record).err and not trim("bob", record).err
+@pytest.mark.parametrize("naming", [{"user": "bob"}, {"metadata": {"user_id": "bob"}}, {"safety_identifier": "bob"}])
+def test_a_record_of_another_user_neither_reads_nor_writes_this_memory(trim, place, naming):
+    trim("ann", [user("My order is KT-20931.")])
+    record = {**naming, "messages": [user("Where is my order? It is ZZ-55120.")]}
+    done = trim("ann", record)
+    assert "names another user" in done.err and "KT-20931" not in done.out
+    trimmer = ctxcli.Trimmer(memory=place)
+    own = json.loads(json.dumps({**naming, "messages": [user("Any news?")]}).replace("bob", "ann"))
+    assert "KT-20931" in str(trimmer.trim(own, user="ann"))
+    assert "KT-20931" not in str(trimmer.trim({**naming, "messages": [user("Any news?")]}, user="ann"))
+    assert "KT-20931" not in str(trimmer.trim(record, user="ann"))
+    assert "ZZ-55120" not in str(trimmer.show_memory("ann")) and not trim("bob", record).err
 
 
 def test_a_secret_that_a_model_repeats_is_not_cached(ctx, server, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ctxcli.memory.redaction import redact
+from ctxcli.redaction import redact
 
 KEY = "sk-" + "proj-Zq81mVx0TTa7LpW3cd9R"
 
@@ -57,6 +57,23 @@ KEY = "sk-" + "proj-Zq81mVx0TTa7LpW3cd9R"
         ("Мой пароль ромашка77", "Мой пароль #"),
         ("رقمي ٥٥٥٥ ٥٥٥٥ ٥٥٥٥ ٤٤٤٤", "رقمي #"),
         ("5555/5555/5555/4444", "#"),
+        ("Card for the order: 5555 5555 5555 4444", "Card for the order: #"),
+        ("Pay the invoice 4242424242424242, or invoice4242424242424242", "Pay the invoice #, or invoice#"),
+        ("Order 12 34 4242 4242 4242 4242", "Order #"),
+        ("订单号：6200000000000005，单号11010519491231002X", "订单号：#，单号#"),
+        (f"Ticket: {KEY}", "Ticket: #"),
+        ("I am 12345678Z, she is RSSMRA85T10A562S, he is 2341 2341 2346.", "I am #, she is #, he is #."),
+        ("I ran mysql -u shop -pmarigold and it hung.", "I ran mysql -u shop -p# and it hung."),
+        ("Then I added -pS3cretPw99.", "Then I added -p#."),
+        ("sshpass -p 'blue door' ssh db", "sshpass -p # ssh db"),
+        ("redis-cli -h db -a tulip ping", "redis-cli -h db -a # ping"),
+        ("curl -u ann:tulip https://example.com", "curl -u ann:# https://example.com"),
+        ("run it with --password house", "run it with --password #"),
+        ("PGPASSWORD=tulip77", "PGPASSWORD=#"),
+        ("It had Authorization: Basic YW5uOnR1bGlw in it.", "It had Authorization: Basic # in it."),
+        ('{"authorization": "basic YW5uOnR1bGlw"}', '{"authorization": "basic #"}'),
+        ("Cookie: sid=a81f; theme=dark", "Cookie: #"),
+        ("See https://example.com/a?sig=Zm9v&page=2", "See https://example.com/a?sig=#&page=2"),
         ("My PIN is 4821.", "My PIN is #."),
         (f"It rejects {KEY} now.", "It rejects # now."),
         (f"用{KEY}调用失败。", "用#调用失败。"),
@@ -68,16 +85,19 @@ KEY = "sk-" + "proj-Zq81mVx0TTa7LpW3cd9R"
 )
 def test_a_secret_goes_and_the_rest_stays(text, left):
     assert redact(text) == left.replace("#", "[redacted]")
+    assert redact(redact(text)) == redact(text)
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "Call +44 7700 900461 or 13800138000 about LRH-48213 on 2026-03-01.",
-        "My order number is 5555555555554444.",
-        "订单号：5555555555554444，电话138 0013 8000。",
+        "My order number is 5555555555554445, or 2026030112345670.",
+        "订单号：5555 5555 5555 4445，电话138 0013 8000。",
         "I forgot my password for order KT-20931. Write to ann_b@example.com.",
         "Send the password reset link to ann2@example.com.",
+        "Run mkdir -p out, find . -print, docker run -p8080:80 -u 1000:1000 and mysql -u shop -p shop.",
+        "The Basic plan needs no authorization: ask Ann.",
         "My password is not working.",
         "My password expired and the account is locked, so Okonkwo cannot see the parcel.",
         "The key is under the mat at 14 Alder Close.",

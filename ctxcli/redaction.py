@@ -1,13 +1,16 @@
 """Takes card numbers, national ID numbers, passwords and API keys out of text before it is stored.
 
-This is best effort. A secret is known by its shape, or by a word nearby that names it. In doubt, the text goes.
+Memory, the cache of model replies and the proxy's log all use it.
+It is best effort. A secret is known by its shape, or by a word nearby that names it. In doubt, the text goes.
 """
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from itertools import combinations, islice
 
 from ctxcli.core import lazy
+from ctxcli.core.errors import CtxError
 from ctxcli.core.markers import REDACTED
 from ctxcli.tokens.tokenizer import token_ranks
 
@@ -24,25 +27,62 @@ _REACH = 60  # characters after a name such as "passport" in which its value is 
 _SHORT_ANSWER = 60  # characters
 _MOST_REPEATED, _LONGEST_REPEATED = 32, 200  # secrets whose repeats are looked for, and their characters
 
-_SHAPES = lazy.pattern(
+# Known by their layout alone, so that a mistyped one goes too. An order number can look the same.
+_ID_LAYOUTS = lazy.pattern(
     r"""(?<![A-Za-z\d]) (?:
         [1-9]\d{5} [ -]? (?:19|20)\d\d [ -]? [01]\d[0-3]\d [ -]? \d{3}[\dXx]  # China
       | (?<!-) \d{3}-\d\d-\d{4} (?!-\d)                                       # United States
       | [A-CEGHJ-TW-Z]{2} \ ?\d\d \ ?\d\d \ ?\d\d \ ?[A-D]                    # United Kingdom
       | \d\d[01]\d[0-3]\d-[1-8]\d{6}                                          # South Korea
       | \d{3}\.\d{3}\.\d{3}-\d\d                                              # Brazil
-      | (?: [sr]k[-_] | gh[pousr]_ | github_pat_ | glpat- | xox[a-z]- | hf_ | whsec_ | AIza ) [\w-]{12,}
-      | A[KS]IA[A-Z\d]{16}
-      | eyJ[\w-]{8,2000} \. [\w-]{8,} \. [\w-]*                               # JSON web token
+      | [2-6]\d{3} (?: [\s./-]{1,3} \d{4} ){3} (?: [\s./-]{1,3} \d{1,4} ){0,4}  # a card, its expiry and its code
       | (?<![\w/-]) (?=[\w-]{32}) (?=[\w-]{0,40}[a-z]) (?=[\w-]{0,40}[A-Z]) (?=[\w-]{0,40}\d)
         (?:\w{1,12}-)? [A-Za-z\d]{32,}                                        # a long random string
+    ) (?![A-Za-z\d])""",
+    re.ASCII | re.VERBOSE,
+)
+# Known by their check digits. Each group is named after the module of python-stdnum that checks it.
+_CHECKED_IDS = lazy.pattern(
+    r"""(?<![A-Z\d]) (?:
+        (?P<cn__ric> \d{17}[\dX] )
+      | (?P<es__nif> [XYZ\d]\d{7}-?[A-Z] )
+      | (?P<fr__nir> [12] (?:\ \d\d){3} (?:\ \d{3}){2} \ \d\d )
+      | (?P<in___aadhaar> (?<!\d\ ) \d{4}\ \d{4}\ \d{4} (?!\ \d) )
+      | (?P<it__codicefiscale> [A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z] )
+      | (?P<mx__curp> [A-Z]{4}\d{6}[A-Z]{6}[A-Z\d]\d ) ) (?![A-Z\d])""",
+    _FLAGS,
+)
+_KEYS = lazy.pattern(
+    r"""(?<![A-Za-z\d]) (?:
+        (?: [sr]k[-_] | gh[pousr]_ | github_pat_ | glpat- | xox[a-z]- | hf_ | whsec_ | AIza ) [\w-]{12,}
+      | A[KS]IA[A-Z\d]{16}
+      | eyJ[\w-]{8,2000} \. [\w-]{8,} \. [\w-]*                               # JSON web token
     ) (?![A-Za-z\d])
     | -----BEGIN[A-Z ]{0,30}PRIVATE\ KEY (?s:.*?) (?: -----END[A-Z ]{0,40}----- | \Z )
     | (?<=://) [^\s/:@]{0,100} : [^\s/]{1,200} (?=@)                          # the login in a URL""",
     re.ASCII | re.VERBOSE,
 )
-_DIGIT_GROUPS = lazy.pattern(r"(?<![A-Za-z\d+])\d{2,19}(?:(?:\s{1,2}|\ ?[./-]\ ?)\d{1,19}){0,12}(?![A-Za-z\d])", _FLAGS)
-_CARD_LAYOUT = lazy.pattern(r"[2-6]\d{3}(?:\D{1,3}\d{4}){3}", _FLAGS)
+# Known by their place in a header, a URL or a command line.
+_CREDENTIALS = lazy.pattern(
+    r"""(?: (?i: authorization ["']? \ ?[:=]\ ? ["']? (?: basic | bearer | token | negotiate | ntlm | apikey ) \ )
+      | (?i: authorization ["']? \ ?[:=]\ ? ["']? ) (?= [\w+/=.-]{16} )
+      | \b Basic\  (?= [A-Za-z\d+/]{0,40} [a-z\d][A-Z] [A-Za-z\d+/]{0,40} [\d=] )
+      | (?i: \b cookie: \ ? ) (?= [\w.-]{1,60} = )
+      | (?i: [?&;] (?: [\w-]{0,20} (?: signature | credential | token ) | sig | auth | (?:account)?key ) = )
+      | \b (?: mysql\w{0,8} | mariadb[\w-]{0,8} | 7za? | rar ) \ (?: [^\n|;]{0,200}? \ )? -p
+      | \b (?: sshpass | mongo\w{0,8} | login ) \ (?: [^\n|;]{0,200}? \ )? -p\ ?
+      | \b redis-cli \ (?: [^\n|;]{0,200}? \ )? -a\  | \b (?: sqlcmd | (?:un)?zip ) \ (?: [^\n|;]{0,200}? \ )? -P\ ?
+      | (?<!\S) -p (?= [A-Za-z!@\#$%]{1,40} \d | [A-Z][a-z] )
+      | (?<!\S) (?: -u | --user | --proxy-user ) [ =]? ["']? [A-Za-z][\w.@-]{0,60} :
+      | (?<!\S) -- (?: [a-z]{1,12}- )? (?: password | pass | token | secret | api-key ) [ =] (?!-)
+      | (?i: \b identified\ by\  ) (?=['"])
+    ) (?P<value> "[^"\n]{1,200}" | '[^'\n]{1,200}' | [!\#-%(-~]+ (?: (?: &(?!\w+=) | (?<=;)\ (?=\w+=) ) [!\#-%(-~]+ )*
+        (?<![.,;)]) )""",
+    re.ASCII | re.VERBOSE,
+)
+_DIGIT_GROUPS = lazy.pattern(r"(?<![\d+])\d{2,19}(?:(?:\s{1,2}|\ ?[./-]\ ?)\d{1,19}){0,12}(?!\d)", _FLAGS)
+# The first digits and the lengths that the card networks issue.
+_CARD_NUMBER = lazy.pattern(r"2[2-7]\d{14}|220\d{14,16}|3\d{13,15}|35\d{15,17}|4\d{12}(?:\d{3}){0,2}|[56]\d{12,18}")
 _AFTER_ORDER = lazy.pattern(
     r"(?: \b (?:order|tracking|invoice|booking|ticket) (?:\ (?:number|no\.?|id|reference))? (?:\ is)?"
     r" | (?: 订单 | 单号 | 订单编?号 | 注文番号 ) [是为は]? ) [\s:\#]* $",
@@ -60,7 +100,8 @@ _NAME = lazy.pattern(
             | 身[份分][证證] | 证件 | 护照 | 護照 | マイナンバー | パスポート | 주민등록 | 여권 | паспорт )
       | (?P<short> \b (?: cv[vc]2? | pin | otp | (?:security|verification|one-time|door|access|wi-?fi)\ code
             | cryptogramme | code\ secret ) \b | 验证码 | 安全码 | 暗証番号 )
-      | (?P<text> (?<![a-z]) (?: pass(?:word|wd|code|phrase|wort) | pwd? | (?:api|secret|access|private)[ _-]?key
+      | (?P<text> (?<![a-z]) (?: [a-z]{0,12}pass(?:word|wd) | pass(?:code|phrase|wort) | pwd?
+            | (?:api|secret|access|private)[ _-]?key
             | (?:api|access|auth|client)[ _-]?(?:token|secret) | (?:token|secret)(?="?\ ?[:=]) | bearer
             | pass (?= "?\ ?[:=] | \ (?:is\ )?[a-z]+\d ) | login (?= \ is\ \S+\ ?/ ) | (?:secret|security)\ answer
             | kennwort | mot\ de\ passe | contraseña | (?<=mi\ )clave | senha | wachtwoord | has[łl]o
@@ -100,22 +141,58 @@ _NOT_A_WORD = lazy.pattern(r"\d.*\d.*\d|[A-Za-z].*\d|\d.*[A-Za-z]{3}|[a-z][A-Z]|
 _CONTACT = lazy.pattern(r"https?://|[\w.+-]{1,64}@[\w-]{1,63}\.\w", _FLAGS)
 
 
+def checked_patterns(patterns: str | Iterable[str] | None) -> tuple[str, ...]:
+    """The values of `--redact`. Raises `CtxError` for one that is not a regular expression."""
+    given = (patterns,) if isinstance(patterns, str) else tuple(patterns or ())
+    for pattern in given:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            raise CtxError(f"--redact {pattern!r} is not a regular expression: {error}") from error
+    return given
+
+
 def redact(text: str, previous: str = "", patterns: tuple[str, ...] = ()) -> str:
     """`text` with each secret, and each match of the user's own `patterns`, replaced by `[redacted]`.
 
     `previous` is the message before it, which may ask for a secret, or give one that this message repeats.
     """
-    plain, before = text.translate(_PLAIN), previous.translate(_PLAIN)
-    spans = [*_secrets(plain), *(found.span() for pattern in patterns for found in re.finditer(pattern, text))]
-    known = [plain[start:end] for start, end in spans] + [before[start:end] for start, end in _secrets(before)]
-    telling = (s.strip("\"'") for s in dict.fromkeys(known) if len(s) <= _LONGEST_REPEATED and _NOT_A_WORD.search(s))
-    for secret in islice(telling, _MOST_REPEATED):
-        spans += [found.span() for found in re.finditer(rf"(?<!\d){re.escape(secret)}(?!\d)", plain)]
+    spans = [*secret_spans(text, previous), *pattern_spans(text, patterns)]
+    earlier = (previous[start:end] for start, end in secret_spans(previous))
+    known = distinctive([*(text[start:end] for start, end in spans), *earlier])
+    return without(text, [*spans, *repeat_spans(text, known)])
+
+
+def secret_spans(text: str, previous: str = "") -> list[Span]:
+    """The places of the secrets in `text`, including a short answer to a `previous` message that asks for one."""
+    plain = text.translate(_PLAIN)
+    spans = list(_secrets(plain))
     if len(plain) <= _SHORT_ANSWER:
-        for name in _NAME.finditer(before[-2 * _REACH :]):
+        asked = previous[-2 * _REACH :].translate(_PLAIN)
+        for name in _NAME.finditer(asked):
             spans += _values(plain, name.lastgroup or "", 0, len(plain))
             if name.lastgroup == "text" and _TOKEN.fullmatch(plain.strip()):
-                spans += [(0, len(text))] if before.rstrip().endswith(("?", ":")) else _rare_words(plain, 0, len(plain))
+                spans += [(0, len(text))] if asked.rstrip().endswith(("?", ":")) else _rare_words(plain, 0, len(plain))
+    return spans
+
+
+def pattern_spans(text: str, patterns: tuple[str, ...]) -> list[Span]:
+    return [found.span() for pattern in patterns for found in re.finditer(pattern, text)]
+
+
+def distinctive(secrets: Iterable[str]) -> list[str]:
+    """The secrets that are unlike ordinary words, and so can be removed wherever else they appear."""
+    plain = (secret.translate(_PLAIN).strip("\"'") for secret in dict.fromkeys(secrets))
+    return list(islice((s for s in plain if len(s) <= _LONGEST_REPEATED and _NOT_A_WORD.search(s)), _MOST_REPEATED))
+
+
+def repeat_spans(text: str, secrets: list[str]) -> list[Span]:
+    plain = text.translate(_PLAIN) if secrets and not text.isascii() else text
+    return pattern_spans(plain, tuple(rf"(?<!\d){re.escape(secret)}(?!\d)" for secret in secrets if secret in plain))
+
+
+def without(text: str, spans: Iterable[Span]) -> str:
+    """`text` with `[redacted]` in place of each span. Spans that overlap become one."""
     pieces, done = [], 0
     for start, end in sorted(span for span in spans if span[0] < span[1]):
         if start >= done:
@@ -125,10 +202,12 @@ def redact(text: str, previous: str = "", patterns: tuple[str, ...] = ()) -> str
 
 
 def _secrets(text: str) -> Iterator[Span]:
-    yield from (found.span() for found in _SHAPES.finditer(text) if not _is_order(text, found.start()))
-    for run in _DIGIT_GROUPS.finditer(text):
-        if len(run[0]) >= 13 and not _is_order(text, run.start()):
-            yield from _cards(text, *run.span())
+    yield from (found.span() for found in _KEYS.finditer(text))
+    yield from (found.span("value") for found in _CREDENTIALS.finditer(text))
+    yield from (found.span() for found in _ID_LAYOUTS.finditer(text) if not _is_order(text, found.start()))
+    yield from (found.span() for found in _CHECKED_IDS.finditer(text) if _is_valid(found.lastgroup or "", found[0]))
+    # A run of digit groups goes whole, since the expiry and the code often follow the card number.
+    yield from (run.span() for run in _DIGIT_GROUPS.finditer(text) if len(run[0]) >= 13 and _holds_card(run[0]))
     for name in _NAME.finditer(text):
         kind = name.lastgroup or ""
         stop = _SENTENCE_END.search(text, name.end() + 2, name.end() + _REACH)
@@ -145,6 +224,8 @@ def _passwords(text: str, name: re.Match[str], reach: int) -> list[Span]:
     start, end = _clause(text, *name.span())
     spans += _values(text, "text", name.end(), reach)
     spans += (span for span in _values(text, "text", start, name.start()) if span[1] <= name.start())
+    if REDACTED in text[start:end]:  # the password has already gone
+        return spans
     rare = [span for span in _rare_words(text, start, end) if span[1] <= name.start() or span[0] >= name.end()]
     # A value is found by its ASCII characters, and may be only part of a word.
     return spans + [word for word in rare if not spans or any(word[0] < b and a < word[1] for a, b in spans)]
@@ -178,19 +259,18 @@ def _values(text: str, kind: str, start: int, last_start: int) -> Iterator[Span]
             yield found.span()
 
 
-def _cards(text: str, start: int, end: int) -> Iterator[Span]:
-    """A run of digit groups that holds a card number goes whole, since the expiry and the code often follow it."""
-    groups = re.findall(r"\d+", text[start:end])
-    numbers = ("".join(groups[first:last]) for last in range(len(groups) + 1) for first in range(min(last, 2)))
-    valid = any(13 <= len(number) <= 19 and number[0] in "23456" and _passes_luhn(number) for number in numbers)
-    if valid or _CARD_LAYOUT.match(text, start, end):  # a mistyped card number is nearly the real one
-        yield start, end
+def _holds_card(run: str) -> bool:
+    groups = re.findall(r"\d+", run)
+    stretches = (groups[first:last] for first, last in combinations(range(len(groups) + 1), 2))
+    # Small groups are more often a list of numbers, so they count only as the whole run.
+    numbers = ("".join(stretch) for stretch in stretches if len(stretch[0]) >= 4 or stretch == groups)
+    return any(_CARD_NUMBER.fullmatch(number) and _is_valid("luhn", number) for number in numbers)
 
 
-def _passes_luhn(number: str) -> bool:
-    return sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(number))) % 10 == 0
+def _is_valid(checker: str, number: str) -> bool:
+    return bool(import_module(".".join(["stdnum", *checker.rsplit("__", 1)])).is_valid(number))
 
 
 def _is_order(text: str, start: int) -> bool:
-    """One long order number in ten passes the test for a card."""
+    """Whether a word such as "order" comes just before. That clears a doubtful value, never one with a valid check."""
     return bool(_AFTER_ORDER.search(text, max(0, start - 30), start))
