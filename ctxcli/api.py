@@ -31,20 +31,24 @@ def count(
     **options: Any,
 ) -> dict[str, Any]:
     """What `ctx count --json` prints. `options` are the flags that define a model, such as `window`."""
+    from ctxcli.core.currency import showing, with_amounts
     from ctxcli.core.declaration import refuse_unknown
     from ctxcli.counting.billing import Billing
     from ctxcli.counting.conversation import full_count
+    from ctxcli.pricing.catalog import models_in
     from ctxcli.settings.config import load_config
     from ctxcli.settings.groups import BillingSettings, ModelSettings, StrategySettings
 
     refuse_unknown(options, ModelSettings)
     file = load_config(config)
-    catalog = ModelSettings.of(options, file).catalog(file)
+    models, transcript = ModelSettings.of(options, file), _read(messages)
     billing = BillingSettings.of({"cache": cache, "recount": recount}, file)
     model = StrategySettings.value("model", model, file)
-    counted = full_count(Billing(_read(messages), catalog, model, billing.cache_mode, billing.recount))
+    catalog = models.catalog(file).among([model] if model else models_in(transcript))
+    counted = full_count(Billing(transcript, catalog, model, billing.cache_mode, billing.recount))
     _log(counted.warnings)
-    return counted.to_json()
+    with showing(models.currency, file):
+        return dict(with_amounts(counted.to_json()))
 
 
 def trim(

@@ -7,7 +7,9 @@ from ctxcli.cli.command import command
 from ctxcli.cli.comparing import as_words, given
 from ctxcli.cli.flags import AsJson, HtmlFile, ModelName, Paths
 from ctxcli.cli.output import print_json, warn, warnings_given
+from ctxcli.cli.prices import catalog_for
 from ctxcli.core.config import Config
+from ctxcli.core.currency import with_amounts
 from ctxcli.settings.groups import InputSettings, ModelSettings, TimeSettings
 
 
@@ -34,14 +36,15 @@ def audit(
     source = replace(reading.source(paths, join=True), as_sent=True)
     from ctxcli.audit.logs import audit_logs
 
-    found = audit_logs(source, limits.catalog(config), model, times.span(), warn)
+    source, catalog = catalog_for(source, limits, config, [model])
+    found = audit_logs(source, catalog, model, times.span(reading.timezone), warn)
     read_as = given(limits, replace(reading, jobs=None, scheduler=None)) | {"model": model}
     flags = as_words(read_as | {"config": config.path if config.named else None})
     replay = shlex.join(["ctx", "replay", *(paths or ([] if reading.app else ["-"])), *flags])
     if times.since or times.until:
         replay += "  # over the whole of these logs"
     if as_json:
-        print_json(found.to_json())
+        print_json(with_amounts(found.to_json()))
     else:
         from ctxcli.report.audit import print_audit
         from ctxcli.report.terminal import console

@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -24,6 +25,7 @@ from ctxcli.settings import groups
 from ctxcli.settings.config import load_config
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
+until_the_end = ExitStack()  # what the running command keeps open
 
 
 def flag(name: str, help: str, *aliases: str, metavar: str | None = None, **checks: Any) -> Any:
@@ -119,7 +121,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             values[name] = context.obj if group is Config else group(**given)
         try:
             reading = next((group for group in values.values() if isinstance(group, groups.InputSettings)), None)
-            with guard_for(flags, reading, context.obj).running():
+            with guard_for(flags, reading, context.obj).running(), until_the_end:
+                _set_zone_and_currency(flags, context.obj)
                 function(**values)
         except NoInput:
             typer.echo(context.get_help(), err=True)
@@ -130,6 +133,14 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     invoke.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return invoke
+
+
+def _set_zone_and_currency(flags: dict[str, Any], config: Config) -> None:
+    from ctxcli.core.currency import showing
+    from ctxcli.formats.timestamps import log_zone
+
+    until_the_end.enter_context(showing(flags.get("currency"), config))
+    until_the_end.enter_context(log_zone(flags.get("log_timezone") or flags.get("timezone")))
 
 
 class GroupedHelp(TyperCommand):

@@ -9,7 +9,9 @@ import typer
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.flags import AsCsv, AsJson, FailOver, HtmlFile, Paths
 from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
+from ctxcli.cli.prices import catalog_for
 from ctxcli.core.config import Config
+from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings.groups import BillingSettings, InputSettings, ModelSettings, TimeSettings
 
@@ -76,9 +78,10 @@ def count(
     names = tuple(dict.fromkeys(models or [])) or (None,)
     groups = Groups(keys_named([*by, "model"] if by and len(names) > 1 else by or []))
     sums_only = bool(by) or (total and not html)
-    pricing = limits.catalog(config), names, billing.cache_mode, billing.recount
+    source, catalog = catalog_for(source, limits, config, names)
+    pricing = catalog, names, billing.cache_mode, billing.recount
     with_largest = bool(html) or not (as_json or as_csv)
-    job = CountJob(*pricing, fail_over, times.span(), groups.keys, sums_only, with_largest=with_largest)
+    job = CountJob(*pricing, fail_over, times.span(reading.timezone), groups.keys, sums_only, with_largest=with_largest)
     excesses: list[str] = []
     over, page = 0, None
     if html and not by:
@@ -123,15 +126,13 @@ def count(
 def _print_counts(results: Iterator[list["Count"]], models: int, style: Style) -> None:
     if style == "json":
         for count in (count for counts in results for count in counts):
-            print_json(count.to_json())
+            print_json(with_amounts(count.to_json()))
     elif style == "csv":
         for index, count in enumerate(count for counts in results for count in counts):
             if not index:
                 print_csv([("id", "model", *_TURN_COLUMNS, *_cost_cells(None))])
             turns = (turn.to_json() for turn in count.turns)
-            print_csv(
-                [count.id, t["model"], *map(t.get, _TURN_COLUMNS), *_cost_cells(t["cost"]).values()] for t in turns
-            )
+            print_csv([count.id, t["model"], *map(t.get, _TURN_COLUMNS), *_cost_cells(t).values()] for t in turns)
     else:
         from ctxcli.report.count_overview import Overview
         from ctxcli.report.terminal import console
@@ -145,11 +146,11 @@ def _print_counts(results: Iterator[list["Count"]], models: int, style: Style) -
 def _print_groups(groups: "Groups", style: Style) -> None:
     if style == "json":
         for row in groups.to_json():
-            print_json(row)
+            print_json(with_amounts(row))
     elif style == "csv":
         columns = (*groups.keys, *_GROUP_COLUMNS)
         print_csv([(*columns, *_cost_cells(None))])
-        print_csv([*map(row.get, columns), *_cost_cells(row["cost"]).values()] for row in groups.to_json())
+        print_csv([*map(row.get, columns), *_cost_cells(row).values()] for row in groups.to_json())
     else:
         from ctxcli.report.groups import print_groups
         from ctxcli.report.terminal import console
@@ -168,9 +169,10 @@ def _print_totals(results: Iterator[list["Counted"]], models: int, style: Style)
             sums[index] = sums[index].plus(counted.totals)
             names[index][counted.model] = counted.assumed or names[index].get(counted.model, False)
     for index, (totals, used) in enumerate(zip(sums, names, strict=True)):
-        row = totals.to_json(model=", ".join(used), model_assumed=any(used.values()))
+        row = with_amounts(totals.to_json(model=", ".join(used), model_assumed=any(used.values())))
         if style == "csv":
-            row |= _cost_cells(row.pop("cost"))
+            row |= _cost_cells(row)
+            del row["cost"]
             print_csv([row.values()] if index else [row, row.values()])
         elif style == "table" and sys.stdout.isatty():
             from ctxcli.report.count_overview import total_sentence
@@ -180,5 +182,9 @@ def _print_totals(results: Iterator[list["Counted"]], models: int, style: Style)
             sys.stdout.buffer.write(dumps(row) + b"\n")
 
 
-def _cost_cells(cost: "Json | None") -> "Json":
-    return {f"{part}_usd": cost and cost.get(part, 0) for part in _COST_PARTS}
+def _cost_cells(row: "Json | None") -> "Json":
+    """The last cells of a row of CSV: the parts of its cost, and that cost in the report's currency."""
+    cost = row and row["cost"]
+    converted = with_amounts({"cost_usd": row and row["cost_usd"]})
+    del converted["cost_usd"]
+    return {f"{part}_usd": cost and cost.get(part, 0) for part in _COST_PARTS} | dict(converted)

@@ -10,6 +10,7 @@ from ctxcli.cli.command import command, flag
 from ctxcli.cli.flags import AsJson
 from ctxcli.cli.output import print_json, warn
 from ctxcli.core.config import Config
+from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings.groups import BillingSettings, InputSettings, ModelSettings
 
@@ -60,7 +61,9 @@ def models(
             report.print_fitting(console(), fitting, len(chosen), source())
         for model, demand in fitting if as_json else ():
             figures = {"peak_tokens": demand.peak_tokens, "cost_per_request_usd": demand.cost_per_request}
-            print_json({**report.model_json(model, source()), **figures, "cost_usd": round(demand.cost_usd, 10)})
+            print_json(
+                with_amounts({**report.model_json(model, source()), **figures, "cost_usd": round(demand.cost_usd, 10)})
+            )
     elif as_json:
         for model in chosen:
             print_json(report.model_json(model, source()))

@@ -19,6 +19,7 @@ class Config:
     intents: Mapping[str, Any] = field(default_factory=dict)
     tools: Mapping[str, Any] = field(default_factory=dict)
     models: Mapping[str, Any] = field(default_factory=dict)
+    exchange: Mapping[str, Any] = field(default_factory=dict)
 
 
 def without_secrets(url: str) -> str:

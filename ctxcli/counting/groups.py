@@ -28,6 +28,7 @@ class Spend(NamedTuple):
     output_tokens: int = 0
     unpriced: int = 0  # requests, or passes within them
     estimated: int = 0  # requests that are neither recorded nor counted exactly
+    assumed: int = 0  # requests whose model neither the user nor the log named
     cost: Cost = Cost()  # of those that have a price
 
     def plus(self, other: "Spend") -> "Spend":
@@ -44,6 +45,7 @@ class Spend(NamedTuple):
             "cost": None if self.unpriced else self.cost.to_json(),
             **({"unpriced_requests": self.unpriced, "priced_cost_usd": priced or None} if self.unpriced else {}),
             **({"estimated_requests": self.estimated} if self.estimated else {}),
+            **({"model_assumed": True} if self.assumed else {}),
         }
 
 
@@ -102,7 +104,9 @@ def grouped(bill: Bill, keys: Sequence[str], span: Span) -> dict[Group, Spend]:
         for model, usage, cost, _ in turn.charges:
             values["model"] = model
             tokens = usage.input_tokens, usage.cache_read, usage.output_tokens
-            spend = Spend(requests, *tokens, int(cost is None), estimated, cost or Cost())
+            spend = Spend(
+                requests, *tokens, int(cost is None), estimated, requests * bill.model.assumed, cost or Cost()
+            )
             groups.add([(tuple(map(values.get, keys)), spend)])
             requests = estimated = 0  # its further passes
     return groups.spends

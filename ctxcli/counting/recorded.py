@@ -128,6 +128,6 @@ def bill_recorded(path: str, log: "RecordedLog", catalog: Catalog, name: str | N
         cost = rates.cost(usage)
         charges = (Charge(named, usage, cost._replace(other=cost.other * len(usages))),)  # any fee for each request
         turns.append(Turn(0, usage, charges, True, at, requests=len(usages)))
-    totals = Totals.of(turns, bool(model.periods), exact=True)
+    totals = Totals.of(turns, model, exact=True)
     said = tuple(warnings) if turns or not span.bounded else ()
     return Bill(log.id or path, model, True, tuple(turns), totals, project=log.project, warnings=said)

@@ -86,12 +86,13 @@ class Totals(NamedTuple):
     output_tokens: int = 0
     unpriced: int = 0  # conversations with a request whose price is unknown
     estimated: int = 0  # conversations with a turn that is neither recorded nor counted exactly
+    assumed: int = 0  # conversations whose model neither the user nor the log named
     cost: Cost = Cost()  # of the requests that have a price
     incomplete: int = 0  # conversations whose usage has tokens or fees that the cost leaves out
 
     @classmethod
-    def of(cls, turns: Sequence[Turn], priced: bool, exact: bool) -> "Totals":
-        """Of one conversation. `priced` says whether its model has a price, which decides if there are no turns."""
+    def of(cls, turns: Sequence[Turn], model: Model, exact: bool) -> "Totals":
+        """Of one conversation. With no turns, `model` decides whether it has a price."""
         charges = [charge for turn in turns for charge in turn.charges]
         return cls(
             1,
@@ -99,8 +100,9 @@ class Totals(NamedTuple):
             sum(charge.usage.input_tokens for charge in charges),
             sum(charge.usage.cache_read for charge in charges),
             sum(charge.usage.output_tokens for charge in charges),
-            int(any(charge.cost is None for charge in charges) if turns else not priced),
+            int(any(charge.cost is None for charge in charges) if turns else not model.periods),
             int(any(turn.is_estimate(exact) for turn in turns)),
+            int(model.assumed),
             _cost_of(charges),
             int(any(charge.incomplete for charge in charges)),
         )

@@ -1,16 +1,14 @@
 """The stretch of time that a report covers, and the zone whose days it counts by."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 
-from ctxcli.core.errors import CtxError, unknown_name
-from ctxcli.formats.timestamps import read_datetime, read_timestamp
+from ctxcli.core.errors import CtxError
+from ctxcli.formats.timestamps import AmbiguousTime, read_datetime, read_timestamp, zone_named
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _AGO = re.compile(r"(\d{1,4}) ?(h|d|w)[a-z]*(?: ago)?")
-_OFFSET = re.compile(r"(?:utc|gmt)?([+-])(\d\d?)(?::?(\d\d))?")
 _HINT = "Write it as 2026-05-11, 2026-05-11T09:30, 2026-05, today, yesterday, 12h or 7d."
 
 
@@ -23,7 +21,7 @@ class Span:
     @classmethod
     def parse(cls, since: str | None, until: str | None, timezone: str | None) -> "Span":
         """From the text of the flags. A day or a month given as `until` is included to its end."""
-        zone = _zone(timezone.strip()) if timezone else None
+        zone = zone_named(timezone)
         start = _bounds(since, zone, "--since")[0] if since else None
         end = _bounds(until, zone, "--until")[1] if until else None
         if start is not None and end is not None and start >= end:
@@ -33,6 +31,13 @@ class Span:
     @property
     def bounded(self) -> bool:
         return self.since is not None or self.until is not None
+
+    @property
+    def zone_name(self) -> str:
+        if self.zone:
+            return str(self.zone)
+        offset = f"{datetime.now().astimezone():%z}"
+        return f"local time (UTC{offset[:3]}:{offset[3:]})"
 
     def holds(self, at: float | None) -> bool:
         """A request with no time is in a span only if that has no bounds."""
@@ -47,31 +52,13 @@ class Span:
             return None
 
 
-def _zone(name: str) -> tzinfo | None:
-    if name.lower() in ("local", "utc", "z"):
-        return None if name.lower() == "local" else UTC
-    if offset := _OFFSET.fullmatch(name.lower()):
-        with suppress(ValueError):
-            return datetime.strptime(f"{offset[1]}{offset[2]:0>2}{offset[3] or '00'}", "%z").tzinfo
-    from zoneinfo import ZoneInfo, available_timezones
-
-    with suppress(LookupError, ValueError, OSError):
-        return ZoneInfo(name)
-    known = {zone.lower(): zone for zone in available_timezones()}
-    if found := known.get(name.lower().replace(" ", "_")):
-        return ZoneInfo(found)
-    if not (close := [zone for zone in sorted(known.values()) if name.lower() in zone.lower()][:1]):
-        raise CtxError(f"unknown time zone {name!r}", hint="Use a name such as Asia/Shanghai, UTC, or +08:00.")
-    raise unknown_name("time zone", name, close)
-
-
 def _bounds(text: str, zone: tzinfo | None, flag: str) -> tuple[float, float]:
     """When the named month, day or moment starts and ends."""
     try:
         start, end = (one.replace(tzinfo=one.tzinfo or zone) for one in _stretch(text.strip(), datetime.now(zone)))
         return start.timestamp(), end.timestamp()
     except (ValueError, OverflowError) as reason:
-        cause = reason if str(reason).startswith("could have") else "is not a date"
+        cause = reason if isinstance(reason, AmbiguousTime) else "is not a date"
         raise CtxError(f"{flag} {text!r} {cause}", hint=_HINT) from None
 
 

@@ -29,6 +29,8 @@ class Source:
     format: str | None = None
     id: str | None = None
     encoding: str | None = None
+    timezone: str | None = None
+    log_timezone: str | None = None  # of times that name no zone, if that is not `timezone`
     skip_bad: bool = False
     jobs: int | None = None  # None: all cores, once the input is large enough to gain
     scheduler: str | None = None

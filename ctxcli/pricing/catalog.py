@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
-from ctxcli.pricing.families import bare_name, family_of, limits
+from ctxcli.pricing.families import bare_name, family_of, is_local, limits
 from ctxcli.pricing.listing import listing_of
 from ctxcli.pricing.model import Model
 from ctxcli.pricing.overrides import Override, read_override
@@ -31,9 +33,21 @@ class Catalog:
         if not all(0 <= price < math.inf for price in (input_price, output_price) if price is not None):
             raise CtxError("a price must be a number of dollars per million tokens, zero or more")
         self._flags = Override(window=window, input_price=input_price, output_price=output_price, tokenizer=tokenizer)
-        self._defined = {name.lower(): read_override(name, table, config.path) for name, table in config.models.items()}
+        self._defined = {name.lower(): read_override(name, table, config) for name, table in config.models.items()}
         self._config_path = config.path
         self._found: dict[str, Model] = {}
+        self._only_gaps = False  # the flags give a model only what is not known of it
+
+    def among(self, names: Iterable[str] | None) -> "Catalog":
+        """The catalog for a run on these models. If some have no price, the flags leave the others as they are.
+
+        None stands for models that cannot be known beforehand.
+        """
+        plain = copy(self)
+        plain._flags, plain._found = Override(), {}
+        chosen = copy(self)
+        chosen._only_gaps, chosen._found = names is None or any(not plain.model(name).periods for name in names), {}
+        return chosen
 
     def model_for(self, transcript: Transcript, name: str | None = None) -> Model:
         """The named model, else the log's own, else a default for the log's provider."""
@@ -62,8 +76,14 @@ class Catalog:
             raise CtxError(f"model {name} is like {known_as!r}, which is unknown", self._config_path, "See ctx models.")
         if listing and not defined:
             defined = self._defined.get(listing.id.lower())  # a dated snapshot follows its model's table
-        override = self._flags.over(defined or Override())
-        model = override.applied_to(replace(_listed(known_as, listing), name=name))
+        listed, own = replace(_listed(known_as, listing), name=name), defined or Override()
+        if local := is_local(known_as):
+            listed = replace(listed, periods=(), seller="")
+        flags = self._flags.filling_in(own.applied_to(listed)) if self._only_gaps else self._flags
+        model = flags.over(own).applied_to(listed)
+        if local and listing and not model.periods:
+            hint = "To give it one, even 0, pass --input-price and --output-price, or add it to ctx.toml."
+            return replace(model, warning=f"{name!r} is a model that you host, so no seller's price applies. {hint}")
         if listing and not model.periods:
             hint = "Give them with --input-price and --output-price, or in ctx.toml."
             return replace(model, warning=f"the prices of {name!r} are unknown, and so is its cost. {hint}")
@@ -96,6 +116,12 @@ def _listed(name: str, listing: Listing | None) -> Model:
     if name.endswith("[1m]"):  # Claude Code's name for a model with its long window switched on
         window = 1_000_000
     return Model(name, family, window, input_limit, listing.periods, listing.seller, listed_as=name)
+
+
+def models_in(transcript: Transcript) -> set[str]:
+    """The names of all models that the log says were used."""
+    logged = (step.head.log.model for steps in transcript.contexts for step in steps)
+    return set(filter(None, (transcript.model, *logged)))
 
 
 def _newest_model(transcript: Transcript) -> str | None:

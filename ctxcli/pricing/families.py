@@ -16,6 +16,11 @@ _MAKERS = {
     "deepseek": re.compile("deepseek"),
     "qwen": re.compile("qwen|qwq"),
 }
+# A local server's prefix, a file of weights, or one of Ollama's tags, such as `:7b`, `:latest` or `:q4_K_M`.
+_LOCAL = re.compile(
+    r"(?:^|/)(?:ollama(?:_chat)?|lm[_-]?studio|(?:hosted_)?vllm|sglang|llama[._-]?cpp|llamafile|local(?:ai|host)?|mlx-community"
+    r"|xinference|oobabooga|docker_model_runner)[/:]|^[/.~]|[.-]gguf|:(?:latest$|e?\d[\d.x]*[bm]\b|i?q\d)"
+)
 _O_SERIES = 4.9  # the reasoning models came between gpt-4.1 and gpt-5
 
 
@@ -49,6 +54,11 @@ def bare_name(name: str) -> str:
     if "claude" in name:
         return re.sub(r"-v\d$", "", name[name.index("claude") :]).replace(".", "-")
     return name.replace("gpt-35", "gpt-3.5")
+
+
+def is_local(name: str) -> bool:
+    """Whether the name shows a model on the user's own server."""
+    return bool(_LOCAL.search(name.lower()))
 
 
 def family_of(name: str) -> Family:

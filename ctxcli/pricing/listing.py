@@ -14,7 +14,7 @@ from ctxcli.core.usage import Terms
 from ctxcli.pricing.rates import Listing, Period, Rates
 from ctxcli.version import __version__
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _MOST_REMEMBERED = 200
 
 
@@ -43,9 +43,9 @@ def _restored(stored: Any) -> Listing | None:
     return Listing(id, seller, window, tuple(_period(*period) for period in periods))
 
 
-def _period(tiers: list[Any], since: float, hours: list[int] | None, unlisted: list[str]) -> Period:
+def _period(tiers: list[Any], since: float, hours: list[int] | None, unlisted: list[str], workdays: bool) -> Period:
     rates = (Rates._make([*tier[:-1], tuple(map(tuple, tier[-1]))]) for tier in tiers)
-    return Period(tuple(rates), since, (hours[0], hours[1]) if hours else None, tuple(unlisted))
+    return Period(tuple(rates), since, (hours[0], hours[1]) if hours else None, tuple(unlisted), workdays)
 
 
 def _remembered() -> dict[str, Any]:

@@ -5,9 +5,13 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from ctxcli.core.config import Config
+from ctxcli.core.currency import currency_named
 from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.pricing.model import Model
 from ctxcli.pricing.rates import Period, Rates
+
+_FOLLOW_TOKEN_PRICES = ("output_reasoning", "marked_cache_read")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,11 @@ class Override:
 
     def over(self, other: "Override") -> "Override":
         return replace(other, **{key: value for key, value in vars(self).items() if value is not None})
+
+    def filling_in(self, model: Model) -> "Override":
+        """Only those parts that the model lacks."""
+        own = replace(self, window=None) if model.window else self
+        return replace(own, input_price=None, output_price=None) if model.periods else own
 
     def applied_to(self, model: Model) -> Model:
         model = replace(
@@ -54,15 +63,16 @@ class Override:
             cache_rate(self.cache_read_price, listed.cache_read),
             cache_rate(self.cache_write_price, listed.cache_write),
             cache_rate(None, listed.cache_write_long),
-            units=listed.units,
+            units=tuple(unit for unit in listed.units if unit[0] not in _FOLLOW_TOKEN_PRICES),
         )
 
 
-def read_override(name: str, table: Any, path: str) -> Override:
-    """A `[models.NAME]` table."""
+def read_override(name: str, table: Any, config: Config) -> Override:
+    """A `[models.NAME]` table, with its prices turned into dollars."""
+    path = config.path
     if not isinstance(table, dict):
         raise CtxError(f"models.{name} must be a table", path, f'Start it with a [models."{name}"] heading.')
-    known = [field.name for field in fields(Override)]
+    known = [*(field.name for field in fields(Override)), "currency"]
     settings = {}
     for spelled, value in table.items():
         key = spelled.lower().replace("-", "_")
@@ -76,13 +86,15 @@ def read_override(name: str, table: Any, path: str) -> Override:
         settings[key] = value
     if "tokenizer" in settings and (beside := Path(path).parent / settings["tokenizer"]).exists():
         settings["tokenizer"] = str(beside)
+    per_dollar = currency_named(settings.pop("currency", "USD"), config).per_dollar
+    settings |= {key: price / per_dollar for key, price in settings.items() if key.endswith("_price")}
     return Override(**settings)
 
 
 def _wanted(key: str, value: Any) -> str | None:
     """What the value should have been, if it is not that."""
     if key.endswith("_price"):
-        return None if type(value) in (int, float) and 0 <= value < math.inf else "dollars per million tokens"
+        return None if type(value) in (int, float) and 0 <= value < math.inf else "a price per million tokens"
     if key in ("window", "max_input"):
         return None if type(value) is int and value > 0 else "a whole number of tokens"
     return None if isinstance(value, str) and value else "a name"

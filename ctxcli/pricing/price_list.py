@@ -12,12 +12,13 @@ from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.data_units import unit_data
 
 from ctxcli.core.usage import Terms
+from ctxcli.pricing import corrections
 from ctxcli.pricing.families import bare_name
 from ctxcli.pricing.rates import Listing, Period, Rates
 
 _MAKERS = ("openai", "anthropic", "google", "deepseek", "x-ai", "mistral", "moonshotai", "zhipuai", "minimax", "cohere")
 _ROUTER = "openrouter"  # its price stands in for open models, which have no one seller
-_SOLD_BY_ROUTER = "qwen/"  # a maker whose own prices the list lacks
+_SOLD_BY_ROUTER = "qwen/"  # Qwen's open models
 _RATE_NAMES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 # For each of the list's other prices: the unit's name in `Usage.units`, and how many of it the price is for.
 _UNITS = {
@@ -44,6 +45,9 @@ def source() -> str:
 def look_up(name: str, terms: Terms = ()) -> Listing | None:
     """The model of this name, with its rates on these terms. A fine-tuned or free model never takes its base's."""
     name = name.lower()
+    if own := corrections.alibaba_listing(name):
+        unlisted = tuple(" ".join(term) for term in terms)
+        return own._replace(periods=tuple(period._replace(unlisted=unlisted) for period in own.periods))
     if not (first := next(_matches(name), None)):
         return None
     if _FINE_TUNED.search(name):
@@ -53,7 +57,17 @@ def look_up(name: str, terms: Terms = ()) -> Listing | None:
     # `google/gemma-3-27b-it` is the router's name for what it sells, although Google gives that model away.
     sold = (match for match in _matches(name) if match[0].id == _ROUTER and match[1].id == name)
     listing = _listing(*(next(sold, first) if _is_free(first[1]) else first), terms)
-    return listing._replace(periods=_FREE) if name.endswith(":free") else listing
+    if name.endswith(":free"):
+        return listing._replace(periods=_FREE)
+    if listing.seller != "deepseek":
+        return listing
+    if (
+        listing.id in corrections.DEEPSEEK_ALIASES
+        and bare_name(name) in corrections.DEEPSEEK_ALIASES
+        and (flash := look_up("deepseek-v4-flash", terms))
+    ):
+        return listing._replace(periods=corrections.alias_periods(listing.periods, flash.periods))
+    return listing._replace(periods=corrections.with_peak_hours(listing.periods))
 
 
 def _matches(name: str) -> Iterator[tuple[types.Provider, types.ModelInfo]]:
@@ -88,7 +102,7 @@ def _candidates(name: str) -> Iterator[tuple[types.Provider, str]]:
 
 def chat_listings() -> list[Listing]:
     """The main makers' chat models, each under the name that finds it."""
-    return [
+    return [*filter(None, map(look_up, corrections.QWEN_NAMES))] + [
         listing._replace(id=name)
         for seller, model, name in _makers_models()
         if not model.deprecated and not _NOT_FOR_CHAT.search(name)
@@ -106,7 +120,7 @@ def _makers_models() -> Iterator[tuple[types.Provider, types.ModelInfo, str]]:
 
 def close_names(name: str, others: list[str]) -> list[str]:
     known = {known for _, _, known in _makers_models() if ":" not in known}
-    return get_close_matches(bare_name(name), sorted({*known, *others}), n=3)
+    return get_close_matches(bare_name(name), sorted({*known, *corrections.QWEN_NAMES, *others}), n=3)
 
 
 def _sellers(*ids: str) -> list[types.Provider]:

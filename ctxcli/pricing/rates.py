@@ -1,11 +1,13 @@
 """Prices, when each applies, and what a request comes to at them."""
 
 import time
+from datetime import date, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from ctxcli.core.usage import Usage
 
-_DAY = 86_400
+_DAY, _BEIJING = 86_400, 8 * 3600
 # Tokens that can have a rate of their own, by the part of the cost that they are in.
 _OWN_RATES = {
     **dict.fromkeys(("input_audio", "input_image", "input_video"), 0),
@@ -43,7 +45,9 @@ class Rates(NamedTuple):
     cache_write: float | None = None
     cache_write_long: float | None = None
     above: int = 0  # these rates apply to the whole of a request whose input is larger than this
-    units: tuple[tuple[str, float], ...] = ()  # for `Usage.units`, and for "output_reasoning" and "requests"
+    units: tuple[
+        tuple[str, float], ...
+    ] = ()  # for `Usage.units`, and for "output_reasoning", "marked_cache_read" and "requests"
 
     @property
     def input_rates(self) -> tuple[float, float, float, float]:
@@ -51,6 +55,10 @@ class Rates(NamedTuple):
         write = self.input if self.cache_write is None else self.cache_write
         write_long = write if self.cache_write_long is None else self.cache_write_long
         return self.input, self.input if self.cache_read is None else self.cache_read, write, write_long
+
+    def times(self, factor: float) -> "Rates":
+        read, write, write_long = (rate and rate * factor for rate in self[2:5])
+        return Rates(self.input * factor, self.output * factor, read, write, write_long, self.above, self.units)
 
     def cost(self, usage: Usage) -> Cost:
         plain, read, write, write_long = self.input_rates
@@ -65,6 +73,8 @@ class Rates(NamedTuple):
             own = dict(self.units)
             parts[3] += usage.reasoning * (own.get("output_reasoning", self.output) - self.output)
             parts[4] += own.get("requests", 0)
+            if usage.cache_write:  # only a request with cache marks writes
+                parts[1] = usage.cache_read * own.get("marked_cache_read", read)
             for unit, amount in usage.units:
                 part = _OWN_RATES.get(unit, 4)
                 if part == 1 and self.cache_read is None:
@@ -85,17 +95,30 @@ class Period(NamedTuple):
     since: float = 0  # seconds since the epoch
     hours: tuple[int, int] | None = None  # from and until, in seconds after midnight UTC
     unlisted: tuple[str, ...] = ()  # terms that were asked for, but have no rates of their own in this period
+    workdays_only: bool = False  # its hours do not apply at weekends or on China's public holidays
 
     def covers(self, at: float) -> bool:
         if at < self.since and self.since:
             return False
-        return self.hours is None or (at - self.hours[0]) % _DAY < (self.hours[1] - self.hours[0]) % _DAY
+        if self.hours and (at - self.hours[0]) % _DAY >= (self.hours[1] - self.hours[0]) % _DAY:
+            return False
+        return not self.workdays_only or _is_workday_in_china(int(at + _BEIJING) // _DAY)
 
     def tier(self, input_tokens: int) -> Rates:
         for rates in reversed(self.tiers):
             if input_tokens > rates.above:
                 return rates
         return self.tiers[0]
+
+
+@lru_cache(maxsize=1024)
+def _is_workday_in_china(days_since_epoch: int) -> bool:
+    day = date(1970, 1, 1) + timedelta(days_since_epoch)
+    if day.weekday() >= 5:
+        return False
+    from holidays import country_holidays
+
+    return day not in country_holidays("CN", years=day.year)
 
 
 class Listing(NamedTuple):

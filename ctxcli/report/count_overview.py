@@ -55,7 +55,7 @@ class _OnModel:
 
 def _if_sent(count: Count) -> Totals:
     cost = count.model.cost(usage := count.usage_now)
-    return Totals(1, 1, usage.input_tokens, 0, 0, int(cost is None), int(not count.exact), Cost(cost or 0))
+    return Totals(1, 1, usage.input_tokens, 0, 0, int(cost is None), int(not count.exact), 0, Cost(cost or 0))
 
 
 class Overview:
@@ -159,6 +159,8 @@ def cost_line(totals: Totals) -> str:
     if not totals.turns:
         return "none so far, as no request has a billed reply"
     line = f"{'about ' if totals.estimated else ''}{money(totals.priced_usd)}"
+    if totals.assumed:
+        line += " on an assumed model" if totals.assumed == totals.conversations else ", partly on an assumed model"
     if totals.unpriced:
         return f"{line}, not counting requests with no known price in {counted(totals.unpriced, 'conversation')}"
     return f"{line}, or {money(totals.priced_usd / priced)} a conversation" if priced > 1 else line

@@ -2,6 +2,8 @@
 
 from math import floor, log10
 
+from ctxcli.core.currency import shown_currency
+
 
 def number(value: float) -> str:
     return f"{round(value):,}"
@@ -20,23 +22,25 @@ def short(value: float) -> str:
     return f"{rounded:g}"
 
 
-def decimals(amount: float) -> int:
-    """How many places show this many dollars to three significant digits, and at least to the cent."""
+def decimals(dollars: float) -> int:
+    """The places that show this sum to three significant digits in the report's currency, and at least two."""
+    amount = dollars * shown_currency().per_dollar
     return 2 if amount <= 0 else min(8, max(2, 2 - floor(log10(float(f"{amount:.3g}")))))
 
 
-def money(amount: float | None, places: int | None = None) -> str:
-    """Give a column's cells the same `places`, so that their points line up."""
-    if amount is None:
+def money(dollars: float | None, places: int | None = None) -> str:
+    """The sum in the report's currency. Give a column's cells the same `places`, so that their points line up."""
+    if dollars is None:
         return "unknown"
-    return f"{'-' if amount < 0 else ''}${abs(amount):,.{decimals(abs(amount)) if places is None else places}f}"
+    currency, places = shown_currency(), decimals(abs(dollars)) if places is None else places
+    return f"{'-' if dollars < 0 else ''}{currency.symbol}{abs(dollars) * currency.per_dollar:,.{places}f}"
 
 
-def price(amount: float | None) -> str:
+def price(dollars: float | None) -> str:
     """Money with no zeros past the cents, for a rate or an axis: $2.50, $0.075."""
-    if amount is None:
+    if dollars is None:
         return "-"
-    whole, _, fraction = money(amount, decimals(amount) + 1).partition(".")
+    whole, _, fraction = money(dollars, decimals(dollars) + 1).partition(".")
     return f"{whole}.{fraction.rstrip('0'):0<2}"
 
 

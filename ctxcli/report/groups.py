@@ -51,6 +51,7 @@ def footnotes(groups: Groups, left_out: int) -> list[str]:
         f"The total includes {left_out:,} {which} rows; --csv or --json lists all.": left_out,
         f"~ marks an estimate: {counted(total.estimated, 'request')} had no recorded usage.": total.estimated,
         f"+ marks a cost that leaves out {counted(total.unpriced, 'request')} with no known price.": total.unpriced,
+        f"The model is assumed for {counted(total.assumed, 'request')}; set it with --model.": total.assumed,
         "A week is named by its Monday.": "week" in groups.keys,
     }
     return list(filter(notes.get, notes))

@@ -25,7 +25,7 @@ def model_json(model: Model, source: str) -> Json:
         "max_input": model.max_input,
         **tiers[0],
         "tiers": [{"above": rates.above, **tier} for rates, tier in zip(model.tiers[1:], tiers[1:], strict=True)],
-        "price_source": source if model.seller else "user",
+        "price_source": "ctx" if model.seller == "alibaba" else source if model.seller else "user",
         "checked": CHECKED,
     }
 
@@ -44,7 +44,7 @@ def print_models(out: Console, models: Sequence[Model], source: str) -> None:
         made.add_row(name, model.provider if model.seller else "yours", *limits, *prices)
     out.print(made)
     tiered = " + marks higher rates for long requests." if any(len(model.tiers) > 1 for model in models) else ""
-    out.print(f"\nDollars per million tokens.{tiered} {_dated(source)}", style="dim")
+    out.print(f"\nPrices are per million tokens.{tiered} {_dated(source)}", style="dim")
 
 
 def print_model(out: Console, model: Model, source: str) -> None:
@@ -54,10 +54,12 @@ def print_model(out: Console, model: Model, source: str) -> None:
         window += f", of which at most {number(model.max_input)} input"
     life = f"{rule.lifetime / 3600:g} h" if rule.lifetime >= 3600 else f"{rule.lifetime / 60:g} min"
     cache = f"{'automatic' if rule.automatic else 'on request'}, from {number(rule.minimum)} tokens, kept about {life}"
+    cache += "" if rule.known else " (assumed)"
     today = datetime.now(UTC).timestamp()
     changes = [f"{datetime.fromtimestamp(p.since, UTC):%Y-%m-%d}" for p in model.periods if p.since > today]
     notes = [f"prices change on {changes[0]}"] if changes else []
-    notes += ["cheaper at some hours of the day"] if any(period.hours for period in model.periods) else []
+    notes += ["these are the peak rates"] if model.periods and model.periods[-1].hours else []
+    notes += ["the international list; mainland China's is lower"] if model.seller == "alibaba" else []
     out.print(printable(model.name), style="bold")
     rows = {
         "Provider": model.provider
@@ -67,7 +69,7 @@ def print_model(out: Console, model: Model, source: str) -> None:
         "Cache": cache if base and base.cache_read is not None else "",
         "Note": "; ".join(notes),
         "Tokenizer": printable(model.tokenizer or ""),
-        "Source": _dated(source) if model.seller else "Your own settings.",
+        "Source": _dated("Alibaba" if model.seller == "alibaba" else source) if model.seller else "Your own settings.",
     }
     out.print(labelled(rows))
 

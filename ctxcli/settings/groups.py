@@ -112,12 +112,11 @@ class MemorySettings(Group):
 class TimeSettings(Group):
     since: str | None = setting(None, "Only requests from then on: a date, a time, today or 7d.", "TIME", file="never")
     until: str | None = setting(None, "Only requests up to then. A date is included whole.", "TIME", file="never")
-    timezone: str | None = setting(None, "Such as UTC or Asia/Shanghai. Default: local.", "ZONE")
 
-    def span(self) -> "Span":
+    def span(self, timezone: str | None) -> "Span":
         from ctxcli.counting.span import Span
 
-        return Span.parse(self.since, self.until, self.timezone)
+        return Span.parse(self.since, self.until, timezone)
 
 
 @group("Billing")
@@ -144,12 +143,13 @@ class ModelSettings(Group):
     input_price: float | None = setting(None, "Dollars per million input tokens.", "USD", least=0)
     output_price: float | None = setting(None, "Dollars per million output tokens.", "USD", least=0)
     tokenizer: str | Path | None = setting(None, "tiktoken:NAME, a tokenizer.json or a Hugging Face name.", "NAME")
+    currency: str | None = setting(None, "Show money in this currency, at its [exchange] rate in ctx.toml.", "CODE")
 
     def catalog(self, config: Config) -> "Catalog":
         from ctxcli.pricing import Catalog
 
-        values: dict[str, Any] = vars(self) | {"tokenizer": self.tokenizer and str(self.tokenizer)}
-        return Catalog(config, **values)
+        tokenizer = str(self.tokenizer) if self.tokenizer else None
+        return Catalog(config, self.window, self.input_price, self.output_price, tokenizer)
 
 
 @group("Input")
@@ -160,6 +160,8 @@ class InputSettings(Group):
     format: str | None = setting(None, "The log's format. Default: recognised.", "NAME")
     id: str | None = setting(None, "Use only the conversation with this id.", "ID", file="never")
     encoding: str | None = setting(None, "A legacy encoding, such as gbk.", "NAME")
+    timezone: str | None = setting(None, "Your time zone, such as UTC or Asia/Shanghai. Default: local.", "ZONE")
+    log_timezone: str | None = setting(None, "The zone of logged times that name none. Default: --timezone.", "ZONE")
     skip_bad: bool = setting(False, "Skip malformed lines, and say how many.")
     jobs: int | None = setting(None, "Processes to use. Default: all cores on large input.", "N", short="-j", least=1)
     scheduler: str | None = setting(None, "Run on this Dask cluster.", "ADDRESS", file="named")

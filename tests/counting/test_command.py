@@ -126,7 +126,7 @@ def test_a_model_can_be_defined_or_overridden(ctx):
     ("table", "cause"),
     [
         ("[models.mine]\nwindwo = 9", "Did you mean 'window'"),
-        ("[models.mine]\ninput_price = -1", "dollars per million"),
+        ("[models.mine]\ninput_price = -1", "price per million"),
         ("[models.qwen2.5]\nwindow = 9", "Quote a name"),
     ],
 )

@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ctxcli.core.currency import shown_currency
 from ctxcli.core.files import atomic_write
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
@@ -40,8 +41,13 @@ def packed(conversations: Iterable[Json]) -> list[str]:
     return made
 
 
-def write_page(path: Path, command: str, warnings: Sequence[str], charts: bool = False, **values: Any) -> None:
-    """Fills in the template of this name. With `charts`, the script of the same name draws them."""
+def write_page(
+    path: Path, command: str, warnings: Sequence[str], charts: bool = False, subject: str = "", **values: Any
+) -> None:
+    """Fills in the template of this name. With `charts`, the script of the same name draws them.
+
+    `subject` names the log in the tab's title.
+    """
     pages = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -51,13 +57,15 @@ def write_page(path: Path, command: str, warnings: Sequence[str], charts: bool =
         lstrip_blocks=True,
     )
     pages.filters |= {f.__name__: f for f in (counted, decimals, excerpt, money, name_of, number, percent)}
-    pages.globals["COST_PARTS"] = COST_PARTS
+    pages.globals |= {"COST_PARTS": COST_PARTS, "currency": shown_currency()}
     own = files(__package__) / "templates"
     sources = [own / "page.js"]
     if charts:
         sources += [files("plotly") / "package_data" / "plotly.min.js", own / "charts.js", own / f"{command}.js"]
     scripts = [source.read_text("utf-8") for source in sources]
     hashes = [b64encode(sha256(script.encode()).digest()).decode() for script in scripts]
-    page = pages.get_template(f"{command}.html").render(values, warnings=warnings, scripts=scripts, hashes=hashes)
+    page = pages.get_template(f"{command}.html").render(
+        values, subject=excerpt(subject), warnings=warnings, scripts=scripts, hashes=hashes
+    )
     with atomic_write(path) as stream:
         stream.write(page.encode(errors="backslashreplace"))

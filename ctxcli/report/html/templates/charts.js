@@ -4,7 +4,10 @@ const data = JSON.parse(byId("data").textContent);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const number = (value) => value.toLocaleString("en-US");
 const counted = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
-const money = (amount, places) => (amount === null ? "unknown" : `$${amount.toLocaleString("en-US", { minimumFractionDigits: places, maximumFractionDigits: places })}`);
+const { currency, symbol, perDollar } = document.body.dataset;
+const converted = (dollars) => (dollars === null ? null : dollars * perDollar);
+const money = (dollars, places) => (dollars === null ? "unknown" : `${dollars < 0 ? "-" : ""}${symbol}${converted(Math.abs(dollars)).toLocaleString("en-US", { minimumFractionDigits: places, maximumFractionDigits: places })}`);
+const moneyAxis = (places, more) => axis(currency, { tickprefix: symbol, tickformat: ",~r", hoverformat: `,.${places}f`, ...more });
 const turnsOf = (values) => values.map((_, index) => index + 1);
 
 function element(tag, properties, ...children) {
@@ -46,8 +49,9 @@ function drawByTurn(id, traces, yaxis, more) {
   return draw(id, traces, { xaxis: countingAxis("turn", traces[0]?.y.length), yaxis, hovermode: "x unified", showlegend: true, ...more });
 }
 
+// The traces are in dollars.
 function drawCosts(traces, places, more) {
-  if (traces.length) return drawByTurn("costs", traces, axis("US dollars", { rangemode: "tozero", tickformat: "$~r", hoverformat: `$,.${places}f` }), more);
+  if (traces.length) return drawByTurn("costs", traces.map((trace) => ({ ...trace, y: trace.y.map(converted) })), moneyAxis(places, { rangemode: "tozero" }), more);
   const unknown = { text: "The cost is unknown.", xref: "paper", yref: "paper", x: 0.5, y: 0.5, showarrow: false };
   return draw("costs", [], { xaxis: { visible: false }, yaxis: { visible: false }, annotations: [unknown] });
 }
