@@ -16,7 +16,21 @@ from ctxcli.core.jsonio import room_to_nest
 from ctxcli.version import __version__
 
 # Each is in the module of its name.
-_COMMANDS = ("count", "audit", "trim", "show", "replay", "serve", "check", "tune", "strategies", "models", "memory")
+_COMMANDS = (
+    "count",
+    "audit",
+    "trim",
+    "show",
+    "replay",
+    "run",
+    "serve",
+    "mcp",
+    "check",
+    "tune",
+    "strategies",
+    "models",
+    "memory",
+)
 
 
 def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
@@ -33,7 +47,8 @@ def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, cls=GroupedHelp)(command)
+            own_flags_first = {"allow_interspersed_args": name != "run"}  # the rest belong to the command that it runs
+            app.command(name, cls=GroupedHelp, context_settings=own_flags_first)(command)
     return app
 
 
@@ -55,6 +70,7 @@ def _root(
       ctx count chat.jsonl
       ctx trim chat.jsonl --max-tokens 4000
       ctx replay logs/
+      ctx run -- claude
     """
 
 

@@ -29,15 +29,22 @@ def show(
       ctx show 3fa9c2d1 run.jsonl
       ctx show 3fa9c2d1 --app claude-code | less
     """
-    from ctxcli.core.references import find_original, not_found, parse_reference
-    from ctxcli.input.batch import each
+    from ctxcli.core.references import not_found, parse_reference
 
     digits = parse_reference(ref)
-    found = each(partial(find_original, digits), inputs.source(paths, join=False), warn)
-    original = next((text for text in found if text is not None), None)
+    original = original_in(paths, inputs, digits)
     if original is None:
         raise not_found(digits)
     if sys.stdout.isatty():
         print(printable(original.replace("\r\n", "\n")))
     else:
         sys.stdout.buffer.write(original.encode(errors="replace"))
+
+
+def original_in(paths: list[str] | None, inputs: InputSettings, digits: str) -> str | None:
+    """The first text in these logs that has the reference."""
+    from ctxcli.core.references import find_original
+    from ctxcli.input.batch import each
+
+    found = each(partial(find_original, digits), inputs.source(paths, join=False), warn)
+    return next((text for text in found if text is not None), None)

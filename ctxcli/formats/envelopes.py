@@ -142,9 +142,11 @@ def _cache_marks(body: _Object) -> tuple[CacheMarks | None, str]:
     """Where the request has cache breakpoints, and the lifetime that the last one names."""
     turns = body.get("messages") or body.get("input")
     prompt, history = [body.get("tools"), body.get("system")], [[body]]
+    holder = prompt  # a system message later on, as Claude Code sends, is part of the history
     for turn in turns if isinstance(turns, list) else ():
-        if isinstance(turn, dict) and isinstance(parts := turn.get("content"), list):
-            (prompt if turn.get("role") in ("system", "developer") else history).append(parts)
+        if isinstance(turn, dict):
+            holder = holder if turn.get("role") in ("system", "developer") else history
+            holder.append(turn.get("content"))
     early, late = _last_mark(prompt), _last_mark(history)
     if not (last := late or early):
         return None, ""

@@ -63,7 +63,7 @@ class Exchange:
 class Activity:
     def __init__(self, tell: Warn, shadow: bool) -> None:
         self._tell, self._shadow = tell, shadow
-        self._warned: set[str] = set()
+        self.warnings: dict[str, str] = {}  # by their text without figures
         self.totals = defaultdict[str, float](int)
         self.last_failure = ""
         self.metrics = CollectorRegistry()
@@ -76,10 +76,10 @@ class Activity:
 
     def warn(self, warning: str) -> None:
         """Once for all that differ only in their figures, since every turn would repeat it."""
-        if (kind := warning.translate(_WITHOUT_DIGITS)) not in self._warned:
-            if len(self._warned) >= _WARNINGS_REMEMBERED:
-                self._warned.clear()
-            self._warned.add(kind)
+        if (kind := warning.translate(_WITHOUT_DIGITS)) not in self.warnings:
+            if len(self.warnings) >= _WARNINGS_REMEMBERED:
+                self.warnings.clear()
+            self.warnings[kind] = warning
             self.tell(f"warning: {warning}")
 
     def count(self, exchange: Exchange) -> None:
@@ -148,7 +148,8 @@ class Activity:
 
     def _compared(self, trimmed: float, untrimmed: float) -> str:
         """What was billed, what the other way would have cost, and the difference."""
-        places, saved = decimals(min(trimmed, untrimmed)), untrimmed - trimmed
+        saved = untrimmed - trimmed
+        places = decimals(max(abs(saved), untrimmed / 100))
         with_trim, without, difference = (money(amount, places) for amount in (trimmed, untrimmed, abs(saved)))
         change = f"{'saved' if saved >= 0 else 'lost'} {difference} ({percent(abs(saved), untrimmed)})"
         if self._shadow:

@@ -89,6 +89,8 @@ class _Account:
     other_cache: PromptCache | None
     counted: _Sizes | None = None  # the last turn, in ctx's tokens
     billed: _Sizes | None = None  # and in the provider's
+    counted_growth: int = 0  # summed over the turns without a cut
+    billed_growth: int = 0
     removed: int = 0  # by the last trim, in ctx's tokens
     provider_caches: bool | None = None  # None until a reply has shown it
 
@@ -109,20 +111,28 @@ class _Account:
             return paid, _with_input(paid, paid, size / max(1, paid.input_tokens), size)
         if same_new_text:  # a miss that the trim did not cause would have happened to the other request too
             return paid, _with_input(paid, paid, 1, size)
-        scale = paid.input_tokens / sent.total if simulated.cache_read else size / other.total
+        scale = self._scale(sent, paid.input_tokens) if simulated.cache_read else size / other.total
         return paid, _with_input(paid, simulated, scale, size)
 
     def _other_size(self, sent: Prompt, other: Prompt, billed: int) -> int:
         """The other request in the provider's tokens. Between cuts, it grows by just as much as the one sent."""
-        scale = billed / sent.total
-        size = round(scale * other.total)
-        if self.counted and self.billed and sent.total != other.total:
-            if other.total - sent.total == self.counted.other - self.counted.sent:
-                size = billed + self.billed.other - self.billed.sent
-            elif other.total >= self.counted.other:
-                size = self.billed.other + round(scale * (other.total - self.counted.other))
+        size = round(billed * other.total / sent.total)
+        if self.counted and self.billed:
+            growth = other.total - self.counted.other
+            if growth == sent.total - self.counted.sent:
+                size = self.billed.other + billed - self.billed.sent
+                if growth > 0 and billed > self.billed.sent:
+                    self.counted_growth += growth
+                    self.billed_growth += billed - self.billed.sent
+            elif growth >= 0:
+                size = self.billed.other + round(growth * self._scale(sent, billed))
+        size = billed if sent.total == other.total else size
         self.counted, self.billed = _Sizes(sent.total, other.total), _Sizes(billed, size)
         return size
+
+    def _scale(self, sent: Prompt, billed: int) -> float:
+        """The provider's tokens for each of ctx's. New messages show it best, as tools are counted less exactly."""
+        return self.billed_growth / self.counted_growth if self.counted_growth > _ROUNDING else billed / sent.total
 
 
 def _simulate(cache: PromptCache | None, prompt: Prompt, at: float) -> Usage:

@@ -34,7 +34,8 @@ _OF_THE_ORIGINAL_BODY = ("Content-Encoding", "Content-MD5", "Content-Digest", "D
 _REPORTS = ("/ctx/health", "/ctx/stats", "/ctx/metrics", "/ctx/show")  # these are not counted as requests
 _SHADOW_WAIT_SECONDS = 0.25  # for the figures in a reply's headers
 _WORKERS, _THREADS = 4, 32  # most threads wait for a summarizer or a store
-_PATIENCE_SECONDS = 1  # after which a trim has its worker to itself
+_LONGEST_TRIM_IN_A_RUN = 120  # seconds; an agent would try again for ever
+_PATIENCE_SECONDS = 0.5  # after which a trim has its worker to itself
 
 
 class _Refusal(Exception):
@@ -182,7 +183,10 @@ class Proxy:
     ) -> Trimmed:
         started = monotonic()
         try:
-            trimmed = await self._call(TrimService.trim, exchange.body, route, budget, remember)
+            async with asyncio.timeout(_LONGEST_TRIM_IN_A_RUN if self._show_token else None):
+                trimmed = await self._call(TrimService.trim, exchange.body, route, budget, remember)
+        except TimeoutError:
+            trimmed = Trimmed(error=CtxError("the trim took too long", status=Status.SERVICE_FAILED))
         except CtxError as error:
             trimmed = Trimmed(error=error)
         exchange.trim_seconds += monotonic() - started

@@ -4,11 +4,13 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+import time
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from ctxcli.serve.proxy import _PATIENCE_SECONDS
 from tests.serve.conftest import CHAT, Running, body, streaming, wait_for
 from tests.serve.provider import SlowStream, answer
 
@@ -66,3 +68,30 @@ def test_it_outlives_its_worker_and_a_kill_loses_no_answered_request(ctx, provid
         process.kill()
         wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
     assert ctx("count", "logs", "--by", "model", "--json").json["requests"] == 2
+
+
+STAGE = """
+import os
+from pathlib import Path
+from ctxcli.stages import Stage
+
+class Endless(Stage):
+    name = "endless"
+
+    def edits(self, view):
+        Path(f"{os.getpid()}.pid").touch()
+        sum(range(10**12))  # this holds the interpreter's lock throughout
+"""
+
+
+def test_a_slow_trim_holds_up_no_other_and_stops_when_its_client_leaves(provider):
+    Path("endless.py").write_text(STAGE)
+    with started(provider, "-s", "endless:Endless") as (_, proxy):
+        with closing(proxy.open(CHAT, body())):
+            stuck = psutil.Process(int(wait_for(lambda: list(Path().glob("*.pid")))[0].stem))
+            time.sleep(_PATIENCE_SECONDS)
+            assert proxy.ask(CHAT, body(turns=1, seed=1)).status == 200
+            assert stuck.is_running()
+        wait_for(lambda: not stuck.is_running())
+        assert proxy.ask(CHAT, body(turns=3, seed=1)).headers["x-ctx-tokens"]
+    assert len(provider.received) == 2

@@ -14,9 +14,12 @@ from pathlib import Path
 import brotli
 import pytest
 
+from ctxcli.core.errors import CtxError
+from ctxcli.core.references import digest
 from ctxcli.live import LiveConversations
 from ctxcli.serve.apis import route_of, smaller_budget
 from ctxcli.serve.compression import Body, TooLarge, zstd
+from ctxcli.serve.guards import check_token
 from tests.serve.conftest import CHAT, PATHS, body, streaming, wait_for
 from tests.serve.provider import SlowStream, answer, open_stream
 
@@ -171,6 +174,13 @@ def test_it_fails_open_when_the_summarizer_is_down(serve, provider):
     assert provider.received[-1].json == body() and "no summary" in proxy.said("sent as it came")[0]
 
 
+def test_summaries_go_straight_to_the_upstream_if_the_base_url_names_the_proxy(serve, provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    serve("--max-tokens", 1500, "-s", "summary", "--summarizer", "gpt-4o-mini").ask(CHAT, body())
+    assert (provider.received[0].target, provider.received[0].json["model"]) == (CHAT, "gpt-4o-mini")
+
+
 def test_it_fails_open_on_a_fault_of_its_own(serve, provider, monkeypatch):
     proxy = serve("--max-tokens", 1500)
     monkeypatch.setattr(LiveConversations, "trim", lambda *_: 1 / 0)
@@ -296,6 +306,87 @@ def test_memory_is_that_of_the_requests_own_user(serve, provider):
     proxy.ask(CHAT, body(messages=asked))
     assert [b"XG20240987" in one.data for one in provider.received] == [True, True, False, False]
     assert not any("sent as it came" in line for line in proxy.lines)
+
+
+@pytest.mark.parametrize(
+    "refusal", [answer(401), answer(500), answer(200, b'{"error": {"message": "Bad key"}}'), answer(200, b"<html>")]
+)
+def test_memory_is_written_only_after_the_provider_has_answered(serve, provider, refusal):
+    proxy = serve("--memory", "memory.db")
+    provider.script.append(refusal)
+    proxy.ask(CHAT, body(user="priya", messages=[{"role": "user", "content": "My order number is XG20240987."}]))
+    proxy.ask(CHAT, body(user="priya", messages=[{"role": "user", "content": "Where is my order?"}]))
+    assert b"XG20240987" not in provider.received[-1].data
+
+
+def test_with_a_token_only_its_holders_are_served_and_it_goes_no_further(serve, provider, monkeypatch):
+    monkeypatch.setenv("CTX_TOKEN", "sesame")
+    proxy = serve("--memory", "memory.db")
+    for target in (CHAT, "/ctx/trim", "/ctx/stats", "/ctx/metrics", "/v1/models"):
+        for headers in ({}, {"x-ctx-token": "sesam"}, {"x-ctx-token": "é"}):
+            assert proxy.ask(target, body(turns=1), headers).status == 401
+    assert not provider.received and proxy.ask("/ctx/health", method="GET").status == 200
+    assert proxy.ask(CHAT, body(turns=1), {"X-Ctx-Token": "sesame"}).status == 200
+    assert "sesame" not in str(provider.received[0].headers) + "".join(proxy.lines)
+
+
+def test_memory_off_loopback_needs_a_token():
+    with pytest.raises(CtxError, match="needs --token"):
+        check_token(None, "0.0.0.0", has_memory=True)
+    with pytest.raises(CtxError, match="not empty"):
+        check_token("", "127.0.0.1", has_memory=False)
+    for token, host, has_memory in (("sesame", "0.0.0.0", True), (None, "::1", True), (None, "0.0.0.0", False)):
+        check_token(token, host, has_memory)
+
+
+def test_ctx_serve_gives_nobody_the_originals(serve):
+    proxy = serve("--max-tokens", 1500)
+    proxy.ask(CHAT, body())
+    assert proxy.ask(f"/ctx/show?ref={digest(body()['messages'][0]['content'])}", method="GET").status == 404
+
+
+@pytest.mark.parametrize(
+    ("api", "path"),
+    [
+        ("anthropic", "/v1/messages/count_tokens"),
+        ("responses", "/v1/responses/input_tokens"),
+        ("gemini", "/v1beta/models/gemini-2.5-flash:countTokens"),
+    ],
+)
+def test_tokens_are_counted_for_what_would_be_sent(serve, provider, api, path):
+    proxy, request = serve("--max-tokens", 1500, "--log", "logs"), body(api)
+    provider.script.append(answer(200, b'{"input_tokens": 7}'))
+    proxy.ask(path, {name: value for name, value in request.items() if name != "max_tokens"})
+    assert not list(Path("logs").iterdir())
+    proxy.ask(PATHS[api], request)
+    counted, sent = (one.json for one in provider.received)
+    assert sent != request and counted == {name: value for name, value in sent.items() if name != "max_tokens"}
+
+
+@pytest.mark.parametrize(("path", "last"), [("/compact", []), ("", [{"type": "compaction_trigger"}])])
+def test_a_request_to_compact_is_sent_whole_and_its_usage_is_logged(ctx, serve, provider, path, last):
+    proxy, request = serve("--max-tokens", 1500, "--log", "logs"), body("responses")
+    request["input"] += last
+    output = [{"type": "compaction", "id": "cmp_1", "encrypted_content": "abc"}]
+    reply = {"object": "response.compaction", "output": output, "usage": {"input_tokens": 777, "output_tokens": 9}}
+    provider.script.append(answer(200, json.dumps(reply).encode()))
+    proxy.ask(PATHS["responses"] + path, request)
+    assert provider.received[0].json == request
+    assert ctx("count", "logs", "--by", "model", "--json").json["input_tokens"] == 777
+
+
+def test_a_client_that_leaves_after_the_last_event_has_not_hung_up(serve, provider):
+    last = _event("response.completed", response={"output": [], "usage": {"input_tokens": 1000, "output_tokens": 0}})
+
+    async def lingering(request):
+        await (await open_stream(request)).write(_CREATED + last)
+        await asyncio.sleep(60)
+
+    provider.script.append(lingering)
+    proxy = serve()
+    with closing(proxy.open(PATHS["responses"], body("responses"))) as connection, connection.getresponse() as reply:
+        reply.read(len(_CREATED + last))
+    assert proxy.said("POST")[0].endswith("tokens, $0.00250")
 
 
 def test_shadow_changes_nothing_and_reports(serve, provider):
