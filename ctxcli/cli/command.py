@@ -137,10 +137,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 def _set_zone_and_currency(flags: dict[str, Any], config: Config) -> None:
     from ctxcli.core.currency import showing
-    from ctxcli.formats.timestamps import log_zone
+    from ctxcli.core.zones import in_zones
 
     until_the_end.enter_context(showing(flags.get("currency"), config))
-    until_the_end.enter_context(log_zone(flags.get("log_timezone") or flags.get("timezone")))
+    until_the_end.enter_context(in_zones(flags.get("timezone"), flags.get("log_timezone")))
 
 
 class GroupedHelp(TyperCommand):

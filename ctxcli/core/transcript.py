@@ -8,7 +8,7 @@ Messages and steps compare by identity, so they serve as cheap dictionary keys.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ctxcli.core.envelope import Envelope
 from ctxcli.core.usage import SessionCost, Usage
@@ -219,6 +219,20 @@ class Transcript:
     def place(self, message: Message | None = None) -> str:
         line = message.line if message and message.line else self.line
         return f"{self.path}:{line}" if self.path and line else self.path or self.id
+
+
+class Heading(NamedTuple):
+    """What a report calls a conversation by."""
+
+    id: str
+    title: str | None = None
+    project: str | None = None
+    started: float | None = None  # seconds since the epoch
+
+    @classmethod
+    def of(cls, transcript: Transcript) -> "Heading":
+        times = (step.head.log.timestamp for steps in transcript.contexts for step in steps)
+        return cls(transcript.id, transcript.title, transcript.project, next(filter(None, times), None))
 
 
 def title_from(texts: Iterable[str]) -> str | None:

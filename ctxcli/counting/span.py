@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from ctxcli.core.errors import CtxError
-from ctxcli.formats.timestamps import AmbiguousTime, read_datetime, read_timestamp, zone_named
+from ctxcli.core.zones import zone_named
+from ctxcli.formats.timestamps import AmbiguousTime, read_datetime, read_timestamp
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _AGO = re.compile(r"(\d{1,4}) ?(h|d|w)[a-z]*(?: ago)?")

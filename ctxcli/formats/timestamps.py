@@ -1,15 +1,11 @@
-"""Timestamps as logs spell them, and the time zone of those that name none."""
+"""Timestamps as logs spell them. One that names no zone is in `--log-timezone`."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 
-from ctxcli.core.errors import CtxError, unknown_name
+from ctxcli.core.zones import log_zone
 
-_LOG_ZONE = ContextVar[tzinfo | None]("log_zone", default=None)  # None is the machine's own
 _LATEST_SECONDS = 1e11  # the year 5138: anything larger counts milliseconds or finer
 _CLOCK = re.compile(r"(?<![\d:+-])(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
 _YEAR_NOT_FIRST = re.compile(r"(?<![\d/.:-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?!\d)")
@@ -18,21 +14,10 @@ _HALF_DAY = re.compile(r"([上下])午\s*([\d:.]+)")
 # dateutil would read GMT+8 as POSIX does, eight hours west. JavaScript adds the zone's name in brackets.
 _NOISE = re.compile(r"(?:GMT|UTC)(?=[+-])|\(.*\)$|:(?!\d)", re.IGNORECASE)
 _US_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}  # CST is China's too
-_OFFSET = re.compile(r"(?:utc|gmt)?([+-])(\d\d?)(?::?(\d\d))?")
 
 
 class AmbiguousTime(ValueError):
     """A time that can be read in two ways."""
-
-
-@contextmanager
-def log_zone(name: str | None) -> Iterator[None]:
-    """While it lasts, a timestamp with no zone is in this one."""
-    token = _LOG_ZONE.set(zone_named(name))
-    try:
-        yield
-    finally:
-        _LOG_ZONE.reset(token)
 
 
 def read_timestamp(value: str | float | datetime) -> float:
@@ -46,7 +31,7 @@ def read_timestamp(value: str | float | datetime) -> float:
         value = float(text) if text.replace(".", "", 1).isdecimal() else read_datetime(text)
     if isinstance(value, datetime):
         try:
-            return (value if value.tzinfo else value.replace(tzinfo=_LOG_ZONE.get())).timestamp()
+            return (value if value.tzinfo else value.replace(tzinfo=log_zone())).timestamp()
         except (ValueError, OverflowError, OSError):
             raise ValueError("is not a date") from None
     for per_second in (1, 10**3, 10**6, 10**9):
@@ -101,24 +86,3 @@ def _zone_in_text(name: str | None, offset: int | None) -> tzinfo | None:
     if name and name not in _US_ZONES:
         raise AmbiguousTime(f"could have any of several zones as {name}")
     return timezone(timedelta(hours=_US_ZONES[name])) if name else None
-
-
-@lru_cache
-def zone_named(name: str | None) -> tzinfo | None:
-    """The zone that a flag names. None is the machine's own."""
-    name = (name or "local").strip()
-    if name.lower() in ("local", "utc", "z"):
-        return None if name.lower() == "local" else UTC
-    if offset := _OFFSET.fullmatch(name.lower()):
-        with suppress(ValueError):
-            return datetime.strptime(f"{offset[1]}{offset[2]:0>2}{offset[3] or '00'}", "%z").tzinfo
-    from zoneinfo import ZoneInfo, available_timezones
-
-    with suppress(LookupError, ValueError, OSError):
-        return ZoneInfo(name)
-    known = {zone.lower(): zone for zone in available_timezones()}
-    if found := known.get(name.lower().replace(" ", "_")):
-        return ZoneInfo(found)
-    if not (close := [zone for zone in sorted(known.values()) if name.lower() in zone.lower()][:1]):
-        raise CtxError(f"unknown time zone {name!r}", hint="Use a name such as Asia/Shanghai, UTC, or +08:00.")
-    raise unknown_name("time zone", name, close)

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from ctxcli.core.errors import CtxError, Warn
 from ctxcli.core.transcript import Transcript
+from ctxcli.core.zones import in_zones
 from ctxcli.formats.registry import format_named
-from ctxcli.formats.timestamps import log_zone
 from ctxcli.input.conversations import conversations
 from ctxcli.input.parsing import ReadReport, read_log
 from ctxcli.input.source import Source, check_encoding, files_of
@@ -107,7 +107,7 @@ def _run(job: Callable[[Transcript], Any], source: Source, batch: _Batch) -> tup
         result = _JobResult(ReadReport())
         results.append(result)
         try:
-            with log_zone(source.log_timezone or source.timezone):  # a worker has not inherited it
+            with in_zones(source.timezone, source.log_timezone):  # a worker has not inherited it
                 _run_one(job, source, log, result)
         except CtxError as error:
             result.error = error

@@ -5,11 +5,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ctxcli.audit.result import Audit, Finding, FindingKind
-from ctxcli.report.count_overview import cost_line
-from ctxcli.report.count_verdict import labelled, split_line, tokens_line
 from ctxcli.report.figures import counted, decimals, money, number, percent, short
 from ctxcli.report.safe import excerpt, printable, tail
-from ctxcli.report.terminal import table
+from ctxcli.report.terminal import labelled, table
+from ctxcli.report.wording import cost_line, split_line, tokens_line
 
 TITLES: dict[FindingKind, tuple[str, str]] = {  # what happened, and what is counted
     "cache-expired": ("The cache expired while idle", "request"),

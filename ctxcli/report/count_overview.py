@@ -11,10 +11,10 @@ from rich.text import Text
 from ctxcli.counting.result import Count, Totals
 from ctxcli.pricing.rates import Cost
 from ctxcli.report.count import print_count
-from ctxcli.report.count_verdict import labelled, split_line, tokens_line
 from ctxcli.report.figures import counted, decimals, money, number, percent
 from ctxcli.report.safe import printable, tail
-from ctxcli.report.terminal import table
+from ctxcli.report.terminal import labelled, table
+from ctxcli.report.wording import cost_line, split_line, tokens_line
 
 _RANKED = 15
 
@@ -150,20 +150,6 @@ def total_sentence(totals: Totals, names: Mapping[str, bool]) -> str:
     models = [name + (" (assumed)" if assumed else "") for name, assumed in names.items()]
     on = printable(", ".join(models)) if 0 < len(models) <= 3 else counted(len(models), "model")
     return f"{counted(totals.conversations, 'conversation')} on {on}: {tokens_line(totals)}; cost {cost_line(totals)}"
-
-
-def cost_line(totals: Totals) -> str:
-    priced = totals.conversations - totals.unpriced
-    if not (priced or totals.priced_usd):
-        return "unknown"
-    if not totals.turns:
-        return "none so far, as no request has a billed reply"
-    line = f"{'about ' if totals.estimated else ''}{money(totals.priced_usd)}"
-    if totals.assumed:
-        line += " on an assumed model" if totals.assumed == totals.conversations else ", partly on an assumed model"
-    if totals.unpriced:
-        return f"{line}, not counting requests with no known price in {counted(totals.unpriced, 'conversation')}"
-    return f"{line}, or {money(totals.priced_usd / priced)} a conversation" if priced > 1 else line
 
 
 def _comparison(models: list[_OnModel]) -> Table:

@@ -1,19 +1,17 @@
 """What a conversation's count comes to, in a few lines."""
 
-from collections.abc import Mapping
 from math import floor
 from statistics import median
 
 from rich.table import Table
 from rich.text import Text
 
-from ctxcli.counting.result import Count, Totals
-from ctxcli.pricing.rates import Cost
-from ctxcli.report.figures import counted, decimals, money, number, percent, seconds
+from ctxcli.counting.result import Count
+from ctxcli.report.figures import counted, money, number, percent, seconds
 from ctxcli.report.safe import excerpt, printable
+from ctxcli.report.terminal import LABEL_WIDTH, labelled
+from ctxcli.report.wording import split_line, tokens_line
 
-COST_PARTS = ("new input", "cache read", "cache write", "output", "other")  # in the order of `Cost`
-_LABEL_WIDTH = 10
 _MOST_LARGE = 3
 SHARE_NAMES = {"tool": "tool results", "overhead": "tool definitions and framing", "hidden": "not in the log"}
 
@@ -26,35 +24,12 @@ def verdict(count: Count, width: int) -> Table:
         "Latency": _latency(count),
         "Context": _context(count),
         "By role": _roles(count),
-        "Largest": _largest(count, width - _LABEL_WIDTH),
+        "Largest": _largest(count, width - LABEL_WIDTH),
         "Window": _window(count),
         "Restarts": _restarts(count),
         "Basis": _basis(count),
     }
     return labelled(rows)
-
-
-def labelled(rows: Mapping[str, str | Text]) -> Table:
-    grid = Table.grid()
-    grid.add_column(width=_LABEL_WIDTH, style="bold")
-    grid.add_column(overflow="fold")
-    for label, content in rows.items():
-        if content:
-            grid.add_row(label, content)
-    return grid
-
-
-def tokens_line(totals: Totals, resent: int = 0) -> str:
-    parts = [(resent, "resent history"), (totals.cached_tokens, "cached")]
-    shares = ", ".join(f"{percent(part, totals.input_tokens)} {name}" for part, name in parts if part)
-    sent = f"{'about ' if totals.estimated else ''}{number(totals.input_tokens)} sent"
-    return f"{sent}{f' ({shares})' if shares else ''}, {number(totals.output_tokens)} output"
-
-
-def split_line(cost: Cost) -> str:
-    parts = ((name, dollars) for name, dollars in zip(COST_PARTS, cost, strict=True) if dollars)
-    places = decimals(cost.total)
-    return ", ".join(f"{name} {money(dollars, places)} ({percent(dollars, cost.total)})" for name, dollars in parts)
 
 
 def _cost(count: Count) -> str:

@@ -5,10 +5,10 @@ from rich.console import Console
 from rich.text import Text
 
 from ctxcli.counting.groups import TIME_KEYS, Groups, Spend
-from ctxcli.report.count_verdict import COST_PARTS
 from ctxcli.report.figures import counted, decimals, money, number, percent, short
 from ctxcli.report.safe import printable, tail
 from ctxcli.report.terminal import table
+from ctxcli.report.wording import COST_PARTS
 
 _MOST_ROWS = 40  # of a ranking; a series in time is shown whole
 _PARTS = tuple(part.capitalize().replace(" ", "\n") for part in COST_PARTS)

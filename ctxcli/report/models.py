@@ -10,10 +10,9 @@ from ctxcli.counting.fitting import Demand
 from ctxcli.pricing import Model
 from ctxcli.pricing.families import CHECKED, cache_rule
 from ctxcli.pricing.rates import Rates
-from ctxcli.report.count_verdict import labelled
 from ctxcli.report.figures import counted, decimals, money, number, percent, price, short
 from ctxcli.report.safe import printable
-from ctxcli.report.terminal import table
+from ctxcli.report.terminal import labelled, table
 
 
 def model_json(model: Model, source: str) -> Json:

@@ -1,10 +1,14 @@
 """The console and the table style that all reports share."""
 
+from collections.abc import Mapping
+
 from rich import box
 from rich.console import Console, ConsoleOptions, ConsoleRenderable, RenderHook, RenderResult
 from rich.segment import Segment
 from rich.table import Table
+from rich.text import Text
 
+LABEL_WIDTH = 10
 _WIDTH_IN_A_PIPE = 120
 
 
@@ -46,3 +50,13 @@ def table(*headings: str) -> Table:
         figures = heading.startswith(">")
         made.add_column(heading.lstrip(">"), justify="right" if figures else "left", overflow="fold", no_wrap=figures)
     return made
+
+
+def labelled(rows: Mapping[str, str | Text]) -> Table:
+    grid = Table.grid()
+    grid.add_column(width=LABEL_WIDTH, style="bold")
+    grid.add_column(overflow="fold")
+    for label, content in rows.items():
+        if content:
+            grid.add_row(label, content)
+    return grid

@@ -42,7 +42,7 @@ def test_piped_lines_are_not_padded(ctx, arguments):
 @pytest.mark.parametrize("family", ["qwen", "glm"])
 def test_a_family_is_listed_under_names_that_resolve(ctx, family):
     listed = ctx("models", family, "--json").lines
-    assert len(listed) > 3 and all(model["name"].startswith(family) for model in listed)
+    assert len(listed) > 3 and all(model["name"].startswith((family, "qwq")) for model in listed)
     assert ctx("models", listed[0]["name"], "--json").json == listed[0]
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import ctxcli
-from ctxcli.formats.timestamps import log_zone, read_timestamp
+from ctxcli.core.zones import in_zones
+from ctxcli.formats.timestamps import read_timestamp
 from tests.builders import assistant, jsonl, user
 
 YUAN = '[exchange]\nCNY = 7.0\n[models.house]\ncurrency = "CNY"\ninput_price = 7\noutput_price = 14\n'
@@ -31,7 +32,7 @@ def cost(*arguments, **usage):
     ],
 )
 def test_spellings_of_one_moment_in_a_log_from_shanghai(spelling):
-    with log_zone("Asia/Shanghai"):
+    with in_zones("Asia/Shanghai"):
         assert read_timestamp(spelling) == 1738330205
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ctxcli.audit.result import Audit
 from ctxcli.report.audit import TITLES
-from ctxcli.report.count_overview import cost_line
 from ctxcli.report.html.page import write_page
+from ctxcli.report.wording import cost_line
 
 
 def write_audit_page(path: Path, audit: Audit, replay_command: str, warnings: Sequence[str]) -> None:

@@ -8,12 +8,12 @@ from pathlib import Path
 from ctxcli.core.transcript import Json
 from ctxcli.counting.groups import TIME_KEYS, Groups
 from ctxcli.counting.result import Count, Large, Shares, Totals
-from ctxcli.report.count_overview import cost_line
-from ctxcli.report.count_verdict import COST_PARTS, SHARE_NAMES, tokens_line
+from ctxcli.report.count_verdict import SHARE_NAMES
 from ctxcli.report.figures import decimals
 from ctxcli.report.groups import figure_columns, footnotes
 from ctxcli.report.html.page import packed, write_page
 from ctxcli.report.replay_words import some
+from ctxcli.report.wording import COST_PARTS, cost_line, tokens_line
 
 _MOST_CONVERSATIONS, _MOST_LARGE, _MOST_GROUPS = 50, 10, 1000
 
