@@ -38,7 +38,7 @@ def audit(
 
     source, catalog = catalog_for(source, limits, config, [model])
     found = audit_logs(source, catalog, model, times.span(reading.timezone), warn)
-    read_as = given(limits, replace(reading, jobs=None, scheduler=None)) | {"model": model}
+    read_as = given(limits, replace(reading, jobs=None, scheduler=None, columns=None, roles=None)) | {"model": model}
     flags = as_words(read_as | {"config": config.path if config.named else None})
     replay = shlex.join(["ctx", "replay", *(paths or ([] if reading.app else ["-"])), *flags])
     if times.since or times.until:

@@ -69,6 +69,12 @@ def _flags_of(group: Any) -> Iterator[inspect.Parameter]:
         yield inspect.Parameter(field.name, _KEYWORD, default=field.default, annotation=annotation)
 
 
+def _file_only(group: Any) -> list[str]:
+    """The group's settings that have no flag."""
+    declared = {field.name: field.metadata.get("setting") for field in dataclasses.fields(group)}
+    return [name for name, setting in declared.items() if setting and not setting.flag]
+
+
 def _load(context: typer.Context, path: Path | None) -> None:
     """Make the file's settings the defaults, which flags and variables then override."""
     if context.resilient_parsing:
@@ -118,6 +124,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         members = {name: {member: values.pop(member) for member in names} for name, names in grouped.items()}
         for name, given in members.items():
             group = declared[name].annotation
+            given |= {key: value for key, value in context.obj.flags.items() if key in _file_only(group)}
             values[name] = context.obj if group is Config else group(**given)
         try:
             reading = next((group for group in values.values() if isinstance(group, groups.InputSettings)), None)

@@ -29,6 +29,7 @@ from ctxcli.settings.groups import (
 
 if TYPE_CHECKING:
     from ctxcli.core.transcript import Transcript
+    from ctxcli.input.in_place import Layout
     from ctxcli.settings.setup import TrimSetup
 
 _EFFORT = 6  # how many times slower than counting a trim is
@@ -87,7 +88,7 @@ def trim(
         if source.scheduler or (source.jobs or 1) > 1:
             warn("with --memory, conversations are trimmed in one process, so --jobs and --scheduler are not used")
         source = replace(source, jobs=1, scheduler=None)
-    results = each(partial(_trim_one, setup, explain), source, warn, effort=_EFFORT)
+    results = each(partial(_trim_one, setup, explain, layout), source, warn, effort=_EFFORT)
     with _sink(out, as_array=bool(layout and layout.is_array)) as emit:
         message_lines = layout.holds_messages if layout else output.output == "jsonl"
         refused = _print_all(results, emit, message_lines, in_place=bool(layout))
@@ -98,26 +99,21 @@ def trim(
         raise typer.Exit(Status.REFUSED)
 
 
-def _trim_one(setup: "TrimSetup", explain: bool, transcript: "Transcript") -> _Result:
+def _trim_one(setup: "TrimSetup", explain: bool, layout: "Layout | None", transcript: "Transcript") -> _Result:
     """Runs in whichever process has the conversation."""
-    from ctxcli.input.in_place import group_fields
-
     try:
         done = setup.trim(transcript)
     except CtxError as error:
         if error.status is not Status.REFUSED:
             raise
         return _Result(transcript.id, transcript.place(), refusal=error)
-    warnings, told = done.warnings, ""
-    # A file of many users' requests would pool their facts under one id.
-    named, user = transcript.record.get("user"), setup.memory.user_id
-    if setup.store and isinstance(named, str | int) and str(named) not in ("", user):
-        warnings = (f"the record names another user, yet shares the memory of {user!r}", *warnings)
+    told = ""
     if explain:
         from ctxcli.report.explain import explanation
 
         told = explanation(transcript.id, setup.options.strategy.name, done)
-    return _Result(transcript.id, transcript.place(), done.request, warnings, told, group=group_fields(transcript))
+    group = layout.group_fields(transcript) if layout else {}
+    return _Result(transcript.id, transcript.place(), done.request, done.warnings, told, group=group)
 
 
 def _print_all(

@@ -19,6 +19,12 @@ class Layout(NamedTuple):
 
     holds_messages: bool  # each value is a message, and not a whole conversation
     is_array: bool  # the values are in one JSON array, and not on a line each
+    group_keys: frozenset[str]  # the fields by which messages name their conversation
+
+    def group_fields(self, transcript: Transcript) -> dict[str, Any]:
+        """The fields that tie this conversation's messages together. A note that joins them needs the same."""
+        logged = next((raw for step in transcript.steps for raw in wires_of(step.head)), {})
+        return {key: value for key, value in logged.items() if key in self.group_keys}
 
 
 def plain_log_layout(source: Source, output: str | None) -> Layout:
@@ -33,21 +39,26 @@ def plain_log_layout(source: Source, output: str | None) -> Layout:
     with opened(file, source.encoding) as reading:
         if not reading.encoding.startswith("utf-8"):
             raise refusal(f"it would change from {reading.encoding} to UTF-8")
-        first = next(split_values(reading.stream, file.name), None)
+        first = None if reading.is_workbook else next(split_values(reading.stream, file.name), None)
     source, layout = replace(source, format=source.format and format_named(source.format)), None
+    keys = set(GROUP_KEYS)
     for log in Splitter(source, files):
         if isinstance(log, CtxError):
             raise log
-        if layout is None and log.values[0] != first:
-            raise refusal("it is not a plain log of messages or conversations")
         if reason := _loss_in(log, source, output):
             raise refusal(reason)
-        layout = Layout(log.kind == "message", bool(log.values[0].array) and output != "jsonl")
+        if layout is None and log.values[0] != first:
+            raise refusal("it is not a plain log of messages or conversations")
+        if log.table and (column := log.table.columns.get("conversation")):
+            keys.add(column)
+        layout = Layout(log.kind == "message", bool(log.values[0].array) and output != "jsonl", frozenset(keys))
     assert layout  # an empty file is an error above
     return layout
 
 
 def _loss_in(log: RawLog, source: Source, output: str | None) -> str | None:
+    if log.kind == "row" or (log.table and log.table.newest_first):
+        return "it is a table, and would lose its columns or its order"
     if log.kind not in ("message", "record"):
         return "it is an application's log, and would become a request"
     if log.values[0].array > 1:
@@ -63,9 +74,3 @@ def _loss_in(log: RawLog, source: Source, output: str | None) -> str | None:
     if output == "jsonl" and log.kind == "record":
         return "--output jsonl would run its conversations together"
     return None
-
-
-def group_fields(transcript: Transcript) -> dict[str, Any]:
-    """The fields by which a log's messages name their conversation. A note that is added to the log needs them too."""
-    logged = next((raw for step in transcript.steps for raw in wires_of(step.head)), {})
-    return {key: logged[key] for key in GROUP_KEYS if key in logged}

@@ -1,13 +1,16 @@
 """Parses a log into a transcript. This part of reading runs in the worker processes."""
 
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
 from ctxcli.formats.bills import billed_elsewhere
+from ctxcli.formats.fields import Malformed
 from ctxcli.formats.recognise import entries_key, format_of, kind_of_value
 from ctxcli.formats.records import NoMessages, Origin, described, read_record
+from ctxcli.formats.tables import Table, UnknownRole, with_usage_on_replies
 from ctxcli.formats.traces import read_spans
 from ctxcli.input.json_values import RawValue, entry_lines
 from ctxcli.input.source import ENCODING_HINT, Source
@@ -41,6 +44,9 @@ def read_log(log: RawLog, source: Source, report: ReadReport) -> Transcript | No
     """None where there is nothing to read, or nothing that is not skipped."""
     if log.failed:
         report.failed = f"{log.path}:{log.values[0].line}"
+    if log.fault:
+        report.skip(CtxError(log.fault, f"{log.path}:{log.values[0].line}"), source)
+        return None
     parsed = [] if log.superseded else _parsed(log, source, report)
     if not parsed:
         return None
@@ -50,6 +56,8 @@ def read_log(log: RawLog, source: Source, report: ReadReport) -> Transcript | No
             return None
         if log.kind == "record":
             return _record(*parsed[0], log, source, report)
+        if log.table:
+            return _table(parsed, log.table, log, source, report)
         transcript = _entries(parsed, log, source, report)
         report.repeated = len(log.billed_before)
         return billed_elsewhere(transcript, log.billed_before) if transcript and log.billed_before else transcript
@@ -114,6 +122,33 @@ def _continuing(earlier: list[Transcript], last: Transcript) -> Transcript:
     )
 
 
+def _table(
+    parsed: list[tuple[RawValue, Any]], table: Table, log: RawLog, source: Source, report: ReadReport
+) -> Transcript | None:
+    """One conversation from its rows, or from its messages with their other columns."""
+    rows = [(raw, value) for raw, value in parsed if isinstance(value, dict)]
+    values, place = [row for _, row in rows], f"{log.path}:{parsed[0][0].line}"
+    table = table.widened(values, place)
+    user = table.user(values, place, report.warnings) if rows else None
+    messages: list[tuple[RawValue, Any]] = []
+    for raw, row in table.in_order(rows, itemgetter(1)) if len(rows) == len(parsed) or not table.is_log else parsed:
+        try:
+            messages += [(raw, message) for message in (table.messages(row) if isinstance(row, dict) else [row])]
+        except Malformed as fault:
+            report.skip(CtxError(str(fault), f"{log.path}:{raw.line}", getattr(fault, "hint", "")), source)
+    for raw, value in () if table.is_log else parsed:
+        if not isinstance(value, dict):
+            cause = "the row has more cells than the header" if isinstance(value, list) else "this is not a row"
+            report.skip(CtxError(cause, f"{log.path}:{raw.line}"), source)
+    if table.columns.get("input_tokens") and len(rows) == len(parsed):
+        messages = list(zip((raw for raw, _ in messages), with_usage_on_replies([m for _, m in messages]), strict=True))
+    reading = source if table.is_log else replace(source, format="openai-chat")
+    if not (transcript := _entries(messages, log, reading, report) if messages else None):
+        return None
+    unread = [f"{log.path}: {sentence}"] if (sentence := table.unread_usage(values)) else []
+    return replace(transcript, user=transcript.user or user, usage_warnings=(*transcript.usage_warnings, *unread))
+
+
 def _entries(parsed: list[tuple[RawValue, Any]], log: RawLog, source: Source, report: ReadReport) -> Transcript | None:
     def read(entries: list[tuple[RawValue, Any]], format: str | None) -> Transcript:
         origin = Origin(log.id, log.path, entries[0][0].line, [raw.line for raw, _ in entries])
@@ -151,6 +186,8 @@ def _hint(value: Any) -> str:
 
 def _numbered(error: CtxError, raw: RawValue, parsed: list[tuple[RawValue, Any]], source: Source) -> CtxError:
     """Says which message is meant where a whole array is on one line."""
+    if error.cause.startswith("the role "):
+        error = CtxError(error.cause, error.place, UnknownRole.hint)
     if source.skip_bad or len(parsed) == 1 or parsed[0][0].line != parsed[-1][0].line:
         return error
     number = next(number for number, (other, _) in enumerate(parsed, 1) if other is raw)

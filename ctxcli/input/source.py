@@ -10,15 +10,17 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, cast
 
 from ctxcli.core.errors import CtxError
+from ctxcli.formats.columns import Names
 
 CHUNK = 1 << 20
 STDIN = "stdin"
 ENCODING_HINT = "Name its encoding with --encoding, such as --encoding gbk or --encoding cp1252."
 _GZIP = b"\x1f\x8b"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .xls
 _ZSTD = b"\x28\xb5\x2f\xfd"
 
 
@@ -31,6 +33,7 @@ class Source:
     encoding: str | None = None
     timezone: str | None = None
     log_timezone: str | None = None  # of times that name no zone, if that is not `timezone`
+    names: Names = field(default_factory=lambda: Names({}, {}))  # of a table's columns and roles
     skip_bad: bool = False
     jobs: int | None = None  # None: all cores, once the input is large enough to gain
     scheduler: str | None = None
@@ -105,6 +108,11 @@ class Opened:
     stream: BinaryIO  # UTF-8, with no byte-order mark
     counted: _Counted
     encoding: str  # of the file itself
+    head: bytes  # the start of the stream, which is still to be read
+
+    @property
+    def is_workbook(self) -> bool:
+        return self.head.startswith(_WORKBOOKS)
 
 
 @contextmanager
@@ -118,11 +126,11 @@ def opened(file: File, encoding: str | None) -> Iterator[Opened]:
             elif stream.peek(4).startswith(_ZSTD):
                 stream = io.BufferedReader(stack.enter_context(_unzstd(stream)), 1 << 16)
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
-            if not codecs.lookup(encoding).name.startswith("utf-8"):
+            if not codecs.lookup(encoding).name.startswith("utf-8") and not stream.peek(4).startswith(_WORKBOOKS):
                 stream = io.BufferedReader(_Recoded(io.TextIOWrapper(stream, encoding, newline="")), CHUNK)
             if stream.peek(3).startswith(codecs.BOM_UTF8):
                 stream.read(3)
-            yield Opened(stream, counted, codecs.lookup(encoding).name)
+            yield Opened(stream, counted, codecs.lookup(encoding).name, stream.peek(1))
     except UnicodeError as error:
         raise CtxError(f"it is not {encoding} text", file.name, ENCODING_HINT) from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

@@ -31,31 +31,35 @@ def scratch_database() -> Iterator["Connection"]:
         raise CtxError(f"cannot write a temporary file: {error}", hint=hint) from error
 
 
-def grouped(keyed: Iterator[tuple[str, RawValue]]) -> Iterator[tuple[str, list[RawValue]]]:
-    """Each key with its values, in the order in which the keys first appear."""
-    groups, more = _fill(keyed)
+def grouped(keyed: Iterator[tuple[str, RawValue]], last_first: bool = False) -> Iterator[tuple[str, list[RawValue]]]:
+    """Each key with its values. The keys are in order of appearance from the start, or else from the end."""
+    groups, more = _fill(keyed, last_first)
     if not more:
-        yield from groups.items()
+        yield from reversed(groups.items()) if last_first else groups.items()
         return
+    if_known, direction = ("REPLACE", "DESC") if last_first else ("IGNORE", "ASC")
     with scratch_database() as database:
         database.execute("CREATE TABLE keys (key TEXT UNIQUE)")
         database.execute("CREATE TABLE runs (key TEXT, run BLOB)")
         database.execute("CREATE INDEX by_key ON runs (key)")
         while groups:
-            database.executemany("INSERT OR IGNORE INTO keys VALUES (?)", ((key,) for key in groups))
+            database.executemany(f"INSERT OR {if_known} INTO keys VALUES (?)", ((key,) for key in groups))
             runs = ((key, marshal.dumps([tuple(raw) for raw in run])) for key, run in groups.items())
             database.executemany("INSERT INTO runs VALUES (?, ?)", runs)
             groups.clear()
-            groups, _ = _fill(keyed)
-        rows = database.execute("SELECT key, run FROM keys CROSS JOIN runs USING (key) ORDER BY keys.rowid, runs.rowid")
+            groups, _ = _fill(keyed, last_first)
+        order = f"keys.rowid {direction}, runs.rowid"
+        rows = database.execute(f"SELECT key, run FROM keys CROSS JOIN runs USING (key) ORDER BY {order}")
         for key, found in groupby(rows, itemgetter(0)):
             yield key, [RawValue(*fields) for _, run in found for fields in marshal.loads(run)]
 
 
-def _fill(keyed: Iterator[tuple[str, RawValue]]) -> tuple[dict[str, list[RawValue]], bool]:
+def _fill(keyed: Iterator[tuple[str, RawValue]], by_last: bool) -> tuple[dict[str, list[RawValue]], bool]:
     groups: dict[str, list[RawValue]] = {}
     held = 0
     for key, raw in keyed:
+        if by_last and key in groups:
+            groups[key] = groups.pop(key)
         groups.setdefault(key, []).append(raw)
         held += len(raw.data) + _PER_VALUE
         if held > IN_MEMORY:

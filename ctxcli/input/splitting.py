@@ -1,27 +1,36 @@
 """Splits the input into the unparsed JSON of each conversation, which is cheap to send to another process."""
 
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Literal
+from typing import Any, Literal
 
 from ctxcli.core.errors import CtxError
+from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import LogFields
-from ctxcli.formats.entries import GROUP_KEYS
-from ctxcli.formats.fields import identifier
+from ctxcli.formats.apps import litellm
+from ctxcli.formats.columns import Names, NoHeader, holds_messages
+from ctxcli.formats.fields import Malformed, expect
 from ctxcli.formats.recognise import Kind, kind_of_value
 from ctxcli.formats.records import EXPECTED, described
+from ctxcli.formats.tables import Table
 from ctxcli.formats.traces import trace_format
 from ctxcli.formats.unsupported import refusal
 from ctxcli.input import serve_log
 from ctxcli.input.json_values import RawValue, parsed_or_none, split_values
-from ctxcli.input.source import CHUNK, File, Source, opened
+from ctxcli.input.sheets import csv_rows, workbook_rows
+from ctxcli.input.source import CHUNK, File, Opened, Source, opened
 from ctxcli.input.spill import grouped
 from ctxcli.input.syntax import parse_value
 
-LogKind = Kind | Literal["trace"]
+LogKind = Kind | Literal["trace", "row"]
 
 _SAMPLE = 50  # values looked at to tell what a file holds
+_ROWS_SAMPLED = 300  # to tell a table's columns and order
+_MESSAGE_BODIES = ("content", "parts", "tool_calls", "function_call")
+_EXPECTED = f"{EXPECTED} For a table, name its columns, as in --column role=NAME --column content=NAME."
+_TABLE_ENDINGS = re.compile(r"\.(csv|tsv|xlsx?)(\.gz|\.zst)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +39,7 @@ class RawLog:
 
     id: str  # for a conversation that names none
     path: str
-    kind: LogKind  # a record, or a part of a trace, is one value; messages and events are a value each
+    kind: LogKind  # a record, or a part of a trace, is one value; messages, rows and events are a value each
     values: list[RawValue]
     alone: bool = False  # this is the whole input, so it cannot be skipped
     bills: Mapping[int, LogFields] | None = None  # of the per-request records that this one extends
@@ -39,10 +48,12 @@ class RawLog:
     billed_before: frozenset[str] = frozenset()  # ids of responses that an earlier file holds too
     earlier: "tuple[RawLog, ...]" = ()  # per-request records after which the history was edited, oldest first
     traced_by: str | None = None  # the format of the trace that this record was made from
+    table: Table | None = None  # the columns of messages and rows
+    fault: str = ""  # why it cannot be read, where that is known already
 
     @property
     def may_hold_response(self) -> bool:
-        return self.kind == "record" and b'"response"' in self.values[0].data
+        return self.kind == "record" and not self.fault and b'"response"' in self.values[0].data
 
     @property
     def size(self) -> int:
@@ -56,7 +67,7 @@ class NotALog(CtxError):
 class Splitter:
     def __init__(self, source: Source, files: list[File]) -> None:
         self._source, self._files = source, files
-        self.passed_over: list[str] = []  # files in folders that are not logs
+        self.passed_over: list[str] = []  # files in folders, and sheets of workbooks, that are not logs
         self.done = 0  # bytes of input read so far
 
     def __iter__(self) -> Iterator[RawLog | CtxError]:
@@ -65,41 +76,149 @@ class Splitter:
             before, is_log, named = self.done, False, not (file.in_folder or self._source.app)
             try:
                 with opened(file, self._source.encoding) as reading:
-                    kind, values = _sampled(split_values(reading.stream, file.name), file, self._source)
-                    is_log = True
-                    for log in _logs(kind, values, file.name, len(self._files) == 1 and named):
-                        self.done = before + reading.counted.count
+                    for log in self._logs_in(reading, file.name, only_file=len(self._files) == 1 and named):
+                        is_log, self.done = True, before + reading.counted.count
                         yield log
             except CtxError as error:
-                if not named and not is_log and (isinstance(error, NotALog) or ".json" not in file.name[-9:]):
+                could_be_one = ".json" in file.name[-9:] or _TABLE_ENDINGS.search(file.name)
+                if not named and not is_log and (isinstance(error, NotALog | NoHeader) or not could_be_one):
                     self.passed_over.append(file.name)
                 else:
                     yield error
             self.done = max(self.done, before + (file.size or 0))
 
+    def _logs_in(self, reading: Opened, name: str, only_file: bool) -> Iterator[RawLog]:
+        names = self._source.names
+        if reading.is_workbook:
+            yield from self._sheets(workbook_rows(reading.stream, name, names), name, only_file)
+            return
+        is_csv = bool(_TABLE_ENDINGS.search(name))
+        if is_csv or not reading.head.lstrip().startswith((b"{", b"[")):
+            rows = csv_rows(reading.stream, reading.head, name, names, is_surely=is_csv or bool(names.required))
+            if rows:
+                yield from _rows("row", rows, name, names, only_file)
+                return
+        kind, values = _sampled(split_values(reading.stream, name), name, self._source)
+        if kind == "message" and not only_file:  # the flags may be meant for a table among the files
+            names = replace(names, required=frozenset())
+        if kind in ("message", "row"):
+            yield from _rows(kind, values, name, names, only_file)
+        else:
+            yield from _logs(kind, values, name, only_file)
 
-def _sampled(values: Iterator[RawValue], file: File, source: Source) -> tuple[LogKind, Iterator[RawValue]]:
+    def _sheets(self, sheets: list[tuple[str, Iterator[RawValue]]], name: str, only_file: bool) -> Iterator[RawLog]:
+        """A sheet that holds no messages is passed over, unless all are like that."""
+        faults: dict[str, CtxError] = {}
+        for sheet, rows in sheets:
+            try:
+                yield from _rows("row", rows, sheet, self._source.names, only_file and len(sheets) == 1)
+            except (NoHeader, NotALog) as fault:
+                faults[sheet] = fault
+        if len(faults) == len(sheets):
+            raise next(iter(faults.values()), NotALog("it is empty", name))
+        self.passed_over += faults
+
+
+def _sampled(values: Iterator[RawValue], name: str, source: Source) -> tuple[LogKind, Iterator[RawValue]]:
+    """What the values of a JSON file are, and those values."""
     sample: list[RawValue] = []
     for raw in islice(values, _SAMPLE):
         sample.append(raw)
         value = parsed_or_none(raw.data)
         if serve_log.is_header(value):
-            return "record", serve_log.records(chain(sample, values), file.name, source.as_sent)
+            return "record", serve_log.records(chain(sample, values), name, source.as_sent)
         if trace_format(value):
             return "trace", chain(sample, values)
+        if _is_row(value, source.names):
+            return "row", chain(sample, values)
         if kind := kind_of_value(value):
             return "event" if source.format in ("claude-code", "codex", "gemini-cli") else kind, chain(sample, values)
+        if _wrapped_rows(value, source.names):
+            return "row", _unwrapped(chain(sample, values), source.names)
         if sum(len(raw.data) for raw in sample) > 16 * CHUNK:
             break
     if not sample:
-        raise NotALog("it is empty", file.name, EXPECTED)
-    first = sample[0]
+        raise NotALog("it is empty", name, EXPECTED)
+    first, place = sample[0], f"{name}:{sample[0].line}"
     if not first.array and not first.data.lstrip().startswith((b"{", b"[")) and parsed_or_none(first.data) is None:
-        raise NotALog("it is not JSON, so not a conversation log", f"{file.name}:{first.line}", EXPECTED)
-    value = parse_value(first, file.name)[0]  # broken JSON could well be a log, so that error stands
-    if refused := refusal(value if isinstance(value, list) else [value], f"{file.name}:{first.line}"):
+        raise NotALog("it is not JSON or a table with known columns, so not a conversation log", place, _EXPECTED)
+    value = parse_value(first, name)[0]  # broken JSON could well be a log, so that error stands
+    if refused := refusal(value if isinstance(value, list) else [value], place):
         raise NotALog(refused.cause, refused.place, refused.hint)
-    raise NotALog(f"this is not a conversation, but {described(value)}", f"{file.name}:{first.line}", EXPECTED)
+    if isinstance(value, dict) and source.names.required:
+        return "row", chain(sample, values)  # to be told which of the named columns it lacks
+    raise NotALog(f"this is not a conversation, but {described(value)}", place, _EXPECTED)
+
+
+def _is_row(value: Any, names: Names) -> bool:
+    """Whether this is a row of a table, as opposed to a message, a record or an event in a format of its own."""
+    if not isinstance(value, dict):
+        return False
+    given = {field for field, column in names.columns.items() if column != field and column in value}
+    if litellm.is_spend_log(value) or given & {"role", "content", "question", "answer"}:
+        return True
+    is_own_format = kind_of_value(value) and ("role" not in value or not value.keys().isdisjoint(_MESSAGE_BODIES))
+    return not is_own_format and holds_messages(names.known_in(value)) and not refusal([value], "")
+
+
+def _wrapped_rows(value: Any, names: Names) -> list[Any]:
+    """The rows in an object such as {"data": [...]}, which APIs and database tools put around them."""
+    lists = [held for held in value.values() if held and isinstance(held, list)] if isinstance(value, dict) else []
+    is_row = len(lists) == 1 and (_is_row(lists[0][0], names) or kind_of_value(lists[0][0]) == "message")
+    return lists[0] if is_row and "conversation" in names.known_in(lists[0][0]) else []
+
+
+def _unwrapped(values: Iterator[RawValue], names: Names) -> Iterator[RawValue]:
+    for raw in values:
+        rows = _wrapped_rows(parsed_or_none(raw.data), names)
+        yield from (RawValue(dumps(row), raw.line) for row in rows) if rows else [raw]
+
+
+def _rows(kind: LogKind, values: Iterator[RawValue], name: str, names: Names, only_file: bool) -> Iterator[RawLog]:
+    """Groups messages or rows by their conversation, however they are interleaved."""
+    sample, size = list[RawValue](), 0
+    while len(sample) < _ROWS_SAMPLED and size < 4 * CHUNK and (raw := next(values, None)):
+        sample.append(raw)
+        size += len(raw.data)
+    rows = [row for raw in sample if isinstance(row := parsed_or_none(raw.data), dict)]
+    if not sample:
+        raise NotALog("it has no rows below its header", name)
+    if kind == "row" and rows and litellm.is_spend_log(rows[0]):
+        yield from (_spend_log(raw, name) for raw in chain(sample, values))
+        return
+    table = Table.of(rows, names, kind == "message", name)
+    day_first: set[bool | None] = set()
+
+    def keyed() -> Iterator[tuple[str, RawValue]]:
+        for raw in chain(sample, values):
+            # Most logs have no use for a look at each line. Both of the keys that any log can have end like this.
+            row = (
+                parsed_or_none(raw.data)
+                if kind == "row" or "conversation" in table.columns or b'ion_id"' in raw.data
+                else None
+            )
+            if isinstance(row, dict):
+                day_first.add(table.shows_day_first(row))
+                alone = (
+                    f"{name}:{raw.line}" if table.columns.get("conversation") and table.columns.get("answer") else ""
+                )
+                yield f"{raw.array} {table.conversation(row) or alone}", raw
+            else:
+                yield f"{raw.array} ", raw
+
+    for key, group in grouped(keyed(), last_first=table.newest_first):
+        array, _, id = key.partition(" ")
+        shown = day_first - {None}
+        known = replace(table, day_first=shown.pop()) if len(shown) == 1 else table
+        yield RawLog(id or (name if int(array) < 2 else f"{name}#{array}"), name, kind, group, only_file, table=known)
+
+
+def _spend_log(raw: RawValue, name: str) -> RawLog:
+    try:
+        id, record = litellm.request_record(expect(parsed_or_none(raw.data), dict, "a row"))
+    except Malformed as fault:
+        return RawLog(name, name, "record", [raw], fault=str(fault))
+    return RawLog(id or f"{name}:{raw.line}", name, "record", [RawValue(dumps(record), raw.line)])
 
 
 def _logs(kind: LogKind, values: Iterator[RawValue], name: str, only_file: bool) -> Iterator[RawLog]:
@@ -107,10 +226,6 @@ def _logs(kind: LogKind, values: Iterator[RawValue], name: str, only_file: bool)
         yield RawLog(name, name, kind, list(values), only_file)
     elif kind == "trace":
         yield from (RawLog(name, name, kind, [raw]) for raw in values)
-    elif kind == "message":
-        for key, group in grouped(_keyed(values)):
-            array, _, id = key.partition(" ")
-            yield RawLog(id or (name if int(array) < 2 else f"{name}#{array}"), name, kind, group, only_file)
     elif first := next(values, None):
         try:
             second = list(islice(values, 1))
@@ -120,10 +235,3 @@ def _logs(kind: LogKind, values: Iterator[RawValue], name: str, only_file: bool)
         for number, raw in enumerate(chain([first], second, values), 1):
             id = name if not second else f"{name}#{number}" if raw.array else f"{name}:{raw.line}"
             yield RawLog(id, name, kind, [raw], only_file and not second)
-
-
-def _keyed(values: Iterator[RawValue]) -> Iterator[tuple[str, RawValue]]:
-    for raw in values:
-        value = parsed_or_none(raw.data) if b'ion_id"' in raw.data else None  # how both of the group keys end
-        id = identifier(value, *GROUP_KEYS) if isinstance(value, dict) else None
-        yield f"{raw.array} {id or ''}", raw

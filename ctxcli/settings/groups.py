@@ -4,6 +4,7 @@ Every command loads this module, so what its methods build is imported only when
 """
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -162,12 +163,25 @@ class InputSettings(Group):
     encoding: str | None = setting(None, "A legacy encoding, such as gbk.", "NAME")
     timezone: str | None = setting(None, "Your time zone, such as UTC or Asia/Shanghai. Default: local.", "ZONE")
     log_timezone: str | None = setting(None, "The zone of logged times that name none. Default: --timezone.", "ZONE")
+    column: list[str] | None = setting(
+        None,
+        "A table's column for conversation, role, content, time, model, user, question, answer, input_tokens, "
+        "cached_tokens or output_tokens. Repeatable.",
+        "FIELD=NAME",
+        file="never",
+    )
+    role: list[str] | None = setting(
+        None, "A table's word for a role, as in user=IN. Repeatable.", "ROLE=NAME", file="never"
+    )
+    columns: Mapping[str, Any] | None = setting(None, "The table of ctx.toml that --column adds to.", flag=False)
+    roles: Mapping[str, Any] | None = setting(None, "The table of ctx.toml that --role adds to.", flag=False)
     skip_bad: bool = setting(False, "Skip malformed lines, and say how many.")
     jobs: int | None = setting(None, "Processes to use. Default: all cores on large input.", "N", short="-j", least=1)
     scheduler: str | None = setting(None, "Run on this Dask cluster.", "ADDRESS", file="named")
 
     def source(self, paths: list[str] | None, join: bool) -> "Source":
         """`join` makes one conversation of per-request records that extend one another."""
+        from ctxcli.formats.columns import Names
         from ctxcli.input.source import Source
 
         if self.app:
@@ -176,7 +190,9 @@ class InputSettings(Group):
             paths = [*(paths or ()), *app_logs(self.app)]
         if not paths and sys.stdin.isatty():
             raise NoInput
-        return Source(tuple(paths or ["-"]), join=join, **vars(self))
+        names = Names.of(self.columns or {}, self.roles or {}, self.column or (), self.role or ())
+        given = {name: value for name, value in vars(self).items() if not name.startswith(("column", "role"))}
+        return Source(tuple(paths or ["-"]), join=join, names=names, **given)
 
 
 @group("The proxy")

@@ -28,7 +28,7 @@ def refusal(data, **options):
         ('{"role": "user",', "the line ends before its value does"),
         ("Traceback (most recent call last):", "not valid JSON at column 1"),
         ('{"content": "x"}', "A message needs a 'role'"),
-        ('{"role": "user", "content": 5}', "'content' must be text"),
+        ('{"role": "user", "content": true}', "'content' must be text"),
         ("42", "expected a message, but found a number"),
     ],
 )

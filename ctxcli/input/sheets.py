@@ -1,0 +1,146 @@
+"""Reads CSV, TSV and Excel files as rows of JSON, each with its column names."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, time
+from itertools import chain, islice
+from typing import Any, BinaryIO
+
+from ctxcli.core.errors import CtxError
+from ctxcli.core.jsonio import dumps
+from ctxcli.formats.apps.litellm import is_spend_log
+from ctxcli.formats.columns import Names, cell_text, holds_messages
+from ctxcli.input.json_values import MAX_RECORD, RawValue
+
+MAX_WORKBOOK = 200 << 20  # bytes, unzipped
+MAX_CELLS = 20_000_000  # from A1 to a sheet's last row and column, all of which the reader holds in memory
+
+_SEPARATORS = ",\t;|"
+_TITLE_ROWS = 30  # looked through for the header
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>')
+_SAVE_AS_CSV = "Save it as CSV, which can be of any size."
+
+Row = tuple[int, Sequence[Any]]  # a line number, and the cells that start there
+
+
+def csv_rows(stream: BinaryIO, head: bytes, name: str, names: Names, is_surely: bool) -> Iterator[RawValue] | None:
+    """The rows of a file that starts with `head`. None if it has no known header, unless it `is_surely` CSV."""
+    csv.field_size_limit(MAX_RECORD)
+    text = head.decode(errors="replace")
+
+    def likeness(separator: str) -> tuple[bool, int, int]:
+        with suppress(csv.Error):
+            rows = islice(csv.reader(io.StringIO(text, None), delimiter=separator), _TITLE_ROWS)
+            return max((_likeness(cells, names) for cells in rows), default=(False, 0, 0))
+        return False, 0, 0
+
+    separator = max(_SEPARATORS, key=likeness)
+    _, known, filled = likeness(separator)
+    if filled < 2 or (known < 2 and not is_surely):
+        return None
+    return _named(_csv_cells(stream, separator, name), names)
+
+
+def _csv_cells(stream: BinaryIO, separator: str, name: str) -> Iterator[Row]:
+    text = io.TextIOWrapper(stream, "utf-8")
+    lines = iter(lambda: text.readline(MAX_RECORD + 1), "")
+    reader, line = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != "\t"), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        hint = "A cell with a quotation mark must be in quotation marks, with its own one doubled."
+        raise CtxError(f"not valid CSV: {error}", f"{name}:{line}", hint) from None
+
+
+def workbook_rows(stream: BinaryIO, name: str, names: Names) -> list[tuple[str, Iterator[RawValue]]]:
+    """The name and the rows of each sheet that has any."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    data = stream.read(MAX_WORKBOOK + 1)
+    _check_size(data, name)
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = [sheet for title in book.sheet_names if (sheet := book.get_sheet_by_name(title)).height]
+    except CalamineError as error:
+        raise CtxError(f"cannot read it as a workbook: {error}", name, _SAVE_AS_CSV) from None
+    return [
+        (f"{name}[{sheet.name}]" if len(sheets) > 1 else name, _named(enumerate(sheet.iter_rows(), 1), names))
+        for sheet in sheets
+    ]
+
+
+def _check_size(data: bytes, name: str) -> None:
+    import zipfile
+    import zlib
+
+    too_large = CtxError(f"the workbook is larger than {MAX_WORKBOOK >> 20} MB unzipped, the limit", name, _SAVE_AS_CSV)
+    if len(data) > MAX_WORKBOOK:
+        raise too_large
+    if not data.startswith(b"PK"):  # Excel's older format has 17 million cells at most
+        return
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if "xl/workbook.xml" not in archive.namelist():
+                raise CtxError("it is a zip file, but not an .xlsx workbook", name, "Unzip it, or save it as CSV.")
+            if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK:
+                raise too_large
+            for part in archive.namelist():
+                if (cells := _cells_spanned(archive.read(part))) > MAX_CELLS:
+                    cause = f"a sheet spans {cells:,} cells, and the limit is {MAX_CELLS:,}"
+                    raise CtxError(cause, name, f"Delete any stray cell far from the table. {_SAVE_AS_CSV}")
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise CtxError(f"cannot read it as a workbook: {error}", name, _SAVE_AS_CSV) from None
+
+
+def _cells_spanned(sheet: bytes) -> int:
+    height, columns = 0, {b"A"}
+    for cell in _FILLED_CELL.finditer(sheet):
+        height = max(height, int(cell[2][:9]))
+        columns.add(cell[1])
+    last = max(columns, key=lambda letters: (len(letters), letters))
+    return height * sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(last)))
+
+
+def _likeness(cells: Sequence[Any], names: Names) -> tuple[bool, int, int]:
+    """How much a row is like a header: whether it has all that is needed, its known names, and its filled cells."""
+    filled = [text for cell in cells if (text := cell_text(cell).strip())]
+    known = names.known_in(filled)
+    return holds_messages(known) or is_spend_log(filled), len(known), len(filled)
+
+
+def _named(rows: Iterator[Row], names: Names) -> Iterator[RawValue]:
+    """The rows below the header. One with more cells than the header stays a list, to be reported in its turn."""
+    first = list(islice(rows, _TITLE_ROWS))
+    at = max(range(len(first)), key=lambda index: _header_rank(first[index][1], names))
+    titles = first[at][1]
+    header = _unique(cell_text(cell).strip() for cell in titles)
+    for line, cells in chain(first[at + 1 :], rows):
+        if cells == titles or not any(cell_text(cell).strip() for cell in cells):
+            continue
+        values = [*map(_cell_text, cells), *[""] * (len(header) - len(cells))]
+        row = values if any(values[len(header) :]) else dict(zip(header, values, strict=False))
+        yield RawValue(dumps(row), line)
+
+
+def _header_rank(cells: Sequence[Any], names: Names) -> tuple[bool, int, int]:
+    """The first row with all that is needed is the header. Failing that, it is the first of the fullest rows."""
+    is_enough, known, filled = _likeness(cells, names)
+    return is_enough, known * is_enough, filled * (not is_enough)
+
+
+def _cell_text(cell: Any) -> str:
+    return cell if type(cell) is str else cell.isoformat() if isinstance(cell, date | time) else cell_text(cell)
+
+
+def _unique(titles: Iterable[str]) -> list[str]:
+    seen, unique = Counter[str](), []
+    for title in titles:
+        seen[title] += 1
+        unique.append(f"{title} ({seen[title]})" if seen[title] > 1 else title)
+    return unique
