@@ -35,7 +35,7 @@ class CompareFlags:
     model: ModelName = None
     cache: Annotated[str | None, setting_flag("cache")] = None
     recount: Annotated[bool, setting_flag("recount")] = False
-    exact: Annotated[bool, flag("--exact", "Trim every turn of very long conversations, and not a sample.")] = False
+    exact: Annotated[bool, flag("--exact", "Trim every turn of every row, and estimate none.")] = False
     expect: Annotated[
         Path | None, flag("--expect", "Text that must be present at a turn, as JSONL or CSV.", metavar="FILE")
     ] = None
@@ -55,6 +55,7 @@ class CompareFlags:
             self.model,
             BillingSettings(self.cache or "auto").cache_mode,
             expectations=read_expectations(self.expect) if self.expect else (),
+            named=bool(self.strategy),
             recount=self.recount,
             exact=self.exact,
         )
@@ -82,10 +83,10 @@ def as_words(values: dict[str, Any]) -> tuple[str, ...]:
 
 def tell_warnings(result: "Replay") -> None:
     from ctxcli.report.figures import counted
+    from ctxcli.report.replay_words import price_warnings
 
-    for model in result.models.values():
-        if model.warning:
-            warn(model.warning)
+    for warning in price_warnings(result):
+        warn(warning)
     for warning, times in result.warnings.items():
         warn(f"{warning} (at some turns of {counted(times, 'conversation')})")
     if result.unanswered:

@@ -25,9 +25,10 @@ from ctxcli.settings.groups import (
 )
 
 if TYPE_CHECKING:
+    from ctxcli.input.rereadable import Logs
     from ctxcli.llm import Tally
-    from ctxcli.replaying.baseline import Baseline
     from ctxcli.replaying.result import Replay
+    from ctxcli.replaying.saved import SavedReplay
 
 _USUAL_SAMPLE = 5
 
@@ -108,17 +109,18 @@ def replay(
     """
     source = inputs.source(paths, join=True)
     from ctxcli.input.rereadable import open_logs
-    from ctxcli.replaying import baseline, run
+    from ctxcli.replaying import run, saved
     from ctxcli.settings.setup import trim_options, unused_flags, with_store_and_summary_model
 
-    saved = baseline.load(gate.baseline) if gate.baseline else None
+    before = saved.load(gate.baseline) if gate.baseline else None
     memory.require_both()
     chosen = StrategySettings(stable=StrategySettings.value("stable", None, config))
     options = trim_options(shaping, config, chosen, llm, memory, warn)
-    plan = (_as_saved(compare, saved, config) if saved else compare).plan(options, models, config)
+    plan = (_as_saved(compare, before, gate, config) if before else compare).plan(options, models, config)
     plan = with_store_and_summary_model(plan, memory, llm, config, warn)
-    exact = plan.exact or bool(shown.lost or shown.turn or gate.save or saved)
-    plan = replace(plan, exact=exact, list_lost=shown.lost, for_page=bool(shown.html))
+    exact = plan.exact or bool(shown.lost or shown.turn or gate.save or before)
+    plan = replace(plan, exact=exact, list_lost=shown.lost, turn=shown.turn)
+    plan = replace(plan, for_page=bool(shown.html), answered=bool(shown.answer_with))
     confirm = partial(_confirm, shown.yes)
     with open_logs(source, warn, watch) as logs:
         plan = run.completed(logs, plan)
@@ -135,27 +137,25 @@ def replay(
         result.paths = tuple(path for path in paths or () if path != "-" and not Path(path).is_fifo())
         result.paths += as_words({"app": source.app})
         tell_warnings(result)
-        best = result.recommendation.within_budget
-        focus = list(range(1, len(result.rows))) if compare.strategy or best is None else [best]
-        if saved:
-            fall = gate.retention_tolerance if _same_measure(saved, result) else None
-            result.differences = baseline.differences(saved, result.rows, gate.cost_tolerance, fall)
-        if shown.turn:
-            result.turns = run.one_turn(logs, result, focus, shown.turn)
+        if before:
+            _compare(result, before, logs, gate)
         if shown.answer_with:
             from ctxcli.llm import Answerer
+            from ctxcli.replaying.answers import answers
 
             answerer = Answerer(llm.client(shown.answer_with, config, warn, memory))
-            result.answers = run.answers(logs, result, focus, answerer, shown.sample or _USUAL_SAMPLE, confirm)
+            result.answers = answers(logs, result, answerer, shown.sample or _USUAL_SAMPLE, confirm)
             if not result.answers:
                 warn("no request was trimmed, so there are no answers to compare. Lower --max-tokens.")
-        if shown.html:
-            from ctxcli.replaying.recording import record_some
-            from ctxcli.report.html.replay import write_replay_page
+    if shown.html:
+        from ctxcli.report.html.replay import write_replay_page
 
-            write_replay_page(shown.html, result, record_some(logs, result), warnings_given)
-    if gate.save:
-        baseline.save(result.to_json(), gate.save)
+        write_replay_page(shown.html, result, source.paths, warnings_given)
+    worse = dict.fromkeys(name for difference in result.differences or () for name in difference.worse)
+    if gate.save and worse and gate.baseline and gate.save.exists() and gate.save.samefile(gate.baseline):
+        tell(f"{gate.save} is left as it was. To accept this result, save it without --baseline")
+    elif gate.save:
+        saved.save(result, gate.save)
     if shown.as_json:
         print_json(result.to_json())
     elif shown.as_csv:
@@ -163,41 +163,51 @@ def replay(
     else:
         from ctxcli.report.replay import show
 
-        show(result, focus, bool(compare.strategy), shown.details)
-    if worse := [difference for difference in result.differences or () if difference.worse]:
-        what = " and ".join(dict.fromkeys(name for difference in worse for name in difference.worse))
-        tell(f"worse than {gate.baseline} in {what}, on {len(worse)} of {len(result.rows) - 1} rows")
+        show(result, shown.details)
+    if worse:
+        tell(f"worse than {gate.baseline} in {' and '.join(worse)}")
+    if not result.meets_expectations:
+        tell(f"no strategy meets every expectation in {compare.expect}; --lost lists those that are missed")
+    if worse or not result.meets_expectations:
         raise typer.Exit(Status.REFUSED)
 
 
-def _as_saved(compare: CompareFlags, saved: "Baseline", config: Config) -> CompareFlags:
+def _as_saved(compare: CompareFlags, before: "SavedReplay", gate: GateFlags, config: Config) -> CompareFlags:
     """What the user leaves out is as it was, or the two runs could not be compared."""
     from ctxcli.engine.plugins import is_import_path
 
-    if not compare.strategy and any(is_import_path(n) and n not in config.strategies for n in saved.strategies):
-        hint = f"Pass --strategy for each of: {', '.join(saved.strategies)}"
-        raise CtxError("a saved result cannot name code to import", saved.path, hint)
+    was = before.settings
+    if not compare.strategy and any(is_import_path(n) and n not in config.strategies for n in was.strategies):
+        hint = f"Pass --strategy for each of: {', '.join(was.strategies)}"
+        raise CtxError("a saved result cannot name code to import", str(gate.baseline), hint)
     return replace(
         compare,
-        strategy=compare.strategy or saved.strategies or ["none"],
-        max_tokens=compare.max_tokens or saved.budgets,
-        stable=saved.modes[0] if compare.stable is None and len(saved.modes) == 1 else compare.stable,
-        model=compare.model or saved.model,
-        cache=compare.cache or saved.cache,
-        recount=saved.recount,
+        strategy=compare.strategy or was.strategies or ["none"],
+        max_tokens=compare.max_tokens or was.max_tokens,
+        stable=was.stable[0] if compare.stable is None and len(was.stable) == 1 else compare.stable,
+        model=compare.model or was.model,
+        cache=compare.cache or was.cache,
+        recount=was.recount,
     )
 
 
-def _same_measure(saved: "Baseline", result: "Replay") -> bool:
-    """Whether the two runs measured retention alike. Warns of whatever makes them unlike."""
-    if saved.flags != list(result.flags):
-        before, now = (" ".join(flags) or "no further flags" for flags in (saved.flags, result.flags))
-        warn(f"{saved.path} was made with {before}, and this run with {now}")
-    if saved.older_measure and result.differs_from_version_1:
-        cause = "counted needed facts in an older way, so its cost is checked and its retention is not"
-        warn(f"{saved.path} {cause}. Save it again with --save.")
-        return False
-    return True
+def _compare(result: "Replay", before: "SavedReplay", logs: "Logs", gate: GateFlags) -> None:
+    """Fills in the result's differences from the baseline, and warns of whatever makes the two runs unlike."""
+    from ctxcli.replaying import baseline, saved
+
+    then, now = (" ".join(saved.without_text(f)) or "no further flags" for f in (before.settings.flags, result.flags))
+    if then != now:
+        warn(f"{gate.baseline} was made with {then}, and this run with {now}")
+    rows, recounted = saved.comparable_rows(before, result, logs)
+    if recounted:
+        counted = "counted needed facts in an older way, so its retention is that of its settings on today's logs"
+        warn(f"{gate.baseline} {counted}. Save it again with --save.")
+    if (wanted := rows[0].expectations) > (checked := result.rows[0].expectations):
+        tell(f"{gate.baseline} checked {wanted:,} expectations, and this run {checked:,}. Pass the same --expect")
+    result.differences = baseline.differences(rows, result.rows, gate.cost_tolerance, gate.retention_tolerance)
+    if result.rows[1:] and not any(difference.after.trims for difference in result.differences):
+        cause = f"none of its rows ({', '.join(before.settings.strategies)}) is in this run"
+        raise CtxError(cause, str(gate.baseline), "Leave out --strategy.")
 
 
 def _confirm(agreed: bool, tally: "Tally") -> None:

@@ -11,10 +11,12 @@ from ctxcli import formats
 from ctxcli.core.transcript import Json, Message, Step, Transcript
 from ctxcli.engine.settings import Settings
 from ctxcli.input.rereadable import Logs
-from ctxcli.llm import NO_ANSWER
+from ctxcli.llm import NO_ANSWER, Answerer, Tally
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.plan import Plan
-from ctxcli.replaying.turn_detail import spoken
+from ctxcli.replaying.recommendation import recommend
+from ctxcli.replaying.result import Replay
+from ctxcli.replaying.trimmed_turn import spoken
 from ctxcli.replaying.values import atoms, holds, plain, used_by
 
 
@@ -43,6 +45,26 @@ class Comparison:
     trimmed: str
     only_untrimmed: list[str]  # the facts that one answer has and the other lacks
     only_trimmed: list[str]
+
+
+def answers(
+    logs: Logs, result: Replay, answerer: Answerer, count: int, confirm: Callable[[Tally], None]
+) -> list[Comparison]:
+    """Answers cost money, so each strategy in focus is asked about at its best budget and mode only."""
+    groups: dict[str, list[int]] = {}
+    for index in result.focus:
+        groups.setdefault(result.rows[index].name, [0]).append(index)
+    best = (group[recommend([result.rows[index] for index in group]).choice or 1] for group in groups.values())
+    samples = [one for index in best for one in sample_turns(logs, result.plan, result.candidates[index - 1], count)]
+    tally, found = Tally(), []
+    list(compare(samples, answerer.dry_run(tally).answer))
+    confirm(tally)
+    with logs.watch("Answering") as progress:
+        for comparison in compare(samples, answerer.answer):
+            found.append(comparison)
+            if progress:
+                progress(len(found), len(samples))
+    return found
 
 
 def sample_turns(logs: Logs, plan: Plan, options: Settings, count: int) -> list[Sample]:

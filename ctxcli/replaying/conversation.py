@@ -4,29 +4,31 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 from ctxcli.core.transcript import Message, Step, Transcript
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import message_numbers
 from ctxcli.counting.result import Turn as BilledTurn
 from ctxcli.engine.changes import TrimmedSteps
-from ctxcli.engine.items import ItemKind
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.services import Summarizer, SummaryRequest, WrittenSummary
 from ctxcli.engine.session import Session
 from ctxcli.engine.settings import Settings
-from ctxcli.pricing import Model
+from ctxcli.pricing import Catalog, Model
 from ctxcli.pricing.cache import cache_enabled
 from ctxcli.replaying.plan import Plan
-from ctxcli.replaying.retention import Fact, NeededFacts, Texts, UserWords, step_kinds
+from ctxcli.replaying.retention import Fact, NeededFacts, Texts, UserWords
 from ctxcli.tokens import meter_for, requests_in
 
-ConversationKey = tuple[str, str, int]
 
+class Heading(NamedTuple):
+    """What a report calls a conversation by."""
 
-def key_of(transcript: Transcript) -> ConversationKey:
-    """Finds a conversation again in a later pass, even where ids repeat."""
-    return transcript.id, transcript.path, transcript.line
+    id: str
+    title: str | None
+    project: str | None
+    started: float | None  # seconds since the epoch
 
 
 class Context:
@@ -35,11 +37,10 @@ class Context:
     def __init__(self, transcript: Transcript, memo: Memo, facts: NeededFacts) -> None:
         self.transcript, self.memo, self.facts = transcript, memo, facts
         self.steps, self.logged = transcript.steps, frozenset(transcript.steps)
-        self.kinds = step_kinds(self.steps)
-        self.user_words = UserWords(self.steps, self.kinds)
+        self.user_words = UserWords(self.steps, facts.kinds)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class ReplayTurn:
     number: int  # from 1, as `ctx count` numbers them
     context: Context
@@ -49,6 +50,7 @@ class ReplayTurn:
     question: Message | None
     billed: BilledTurn  # as `ctx count` has it
     model: Model  # whose prices apply: a conversation can change model part of the way through
+    acts: bool  # the reply runs a tool or a command
 
     @property
     def reply(self) -> Message:
@@ -57,11 +59,6 @@ class ReplayTurn:
     @property
     def history(self) -> Sequence[Step]:
         return self.context.steps[: self.index]
-
-    @property
-    def acts(self) -> bool:
-        """Whether the reply runs a tool or a command."""
-        return bool(self.reply.calls) or ItemKind.OBSERVATION in self.context.kinds[self.index + 1 : self.index + 2]
 
 
 class Conversation:
@@ -83,7 +80,7 @@ class Conversation:
             if envelope != counted_with:
                 memo, counted_with = Memo(meter_for(self.model, envelope)), envelope
             alone = replace(transcript, steps=steps, envelope=envelope, earlier=(), earlier_envelopes=())
-            self.contexts.append(Context(alone, memo, NeededFacts(steps, self.texts, plan.boilerplate)))
+            self.contexts.append(Context(alone, memo, NeededFacts(steps, self.texts)))
             self._add_turns(self.contexts[-1], billed)
         self.checked: list[int] = []  # the indexes of the expectations that found their turn here
         for index, wanted in enumerate(plan.expectations):
@@ -98,30 +95,44 @@ class Conversation:
         for request, needs in zip(requests_in(steps, context.memo.meter), context.facts.each_turn(), strict=True):
             index, bill = request.position, next(billed)
             question = next((s.head for s in reversed(steps[seen:index]) if s.head.role == "user"), question)
-            seen, model = index, self.plan.catalog.model(bill.model)
-            self.turns.append(ReplayTurn(bill.number, context, index, request.tokens, needs, question, bill, model))
+            seen, model = index, self.model if bill.model == self.model.name else self.plan.catalog.model(bill.model)
+            asked = (request.tokens, needs, question)
+            self.turns.append(ReplayTurn(bill.number, context, index, *asked, bill, model, context.facts.acts(index)))
+
+    @property
+    def heading(self) -> Heading:
+        started = next((turn.billed.at for turn in self.turns if turn.billed.at), None)
+        return Heading(self.transcript.id, self.transcript.title, self.transcript.project, started)
 
     @cached_property
     def numbers(self) -> dict[Message, int]:
         return message_numbers(self.transcript)
 
-    def requests(self, options: Settings, skip: Container[int] = ()) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
-        """What `ctx trim` gives at each turn, but for the turns whose numbers are in `skip`."""
+    def turns_to_trim(self, options: Settings) -> list[int]:
+        """The numbers of the turns whose request these options may change."""
+        always = options.pipeline.limits or options.adds
+        return [turn.number for turn in self.turns if always or turn.tokens > (options.max_tokens or 0)]
+
+    def overflows(self, turn: ReplayTurn, tokens: int) -> bool:
+        """Whether so much input is over the model's limit. What was billed did fit, unless the user sets the limit."""
+        if tokens <= (limit := turn.model.max_input or tokens):
+            return False
+        was_accepted = turn.billed.recorded and tokens <= turn.billed.usage.input_tokens and not self.plan.model
+        return not (was_accepted and Catalog().model(turn.model.name).max_input == limit)
+
+    def requests(
+        self, options: Settings, only: Container[int] | None = None
+    ) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
+        """What `ctx trim` gives at each turn, or at those whose numbers are in `only`."""
+        if self.plan.user and self.transcript.user not in (None, self.plan.user):
+            options = replace(options, memory=None)
         if summarizer := options.summarizer:
             options = replace(options, summarizer=_PaidOnce(summarizer))
         for context, turns in groupby(self.turns, lambda turn: turn.context):
             session = Session(context.transcript, self.model, context.memo, options)
             for turn in turns:
-                if turn.number not in skip:
+                if only is None or turn.number in only:
                     yield turn, session.trim(session.sent_before(context.steps, turn.index), only_new=True)
-
-    def missing(self, turn: ReplayTurn, sent: set[Step]) -> list[Fact]:
-        """The turn's needs that nothing in this request holds."""
-        doubtful = [fact for fact in turn.needs if fact.holders.isdisjoint(sent)]
-        if not doubtful:
-            return []
-        written = "\n".join([self.texts[message] for step in sent - turn.context.logged for message in step.messages])
-        return [fact for fact in doubtful if not fact.is_in(written)]
 
 
 class _PaidOnce:

@@ -6,10 +6,12 @@ So the hidden prompt, the output, the reasoning and the cache misses of the real
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain, filterfalse
 
 from ctxcli.core.transcript import Step
 from ctxcli.core.usage import Usage
+from ctxcli.engine.changes import TrimmedSteps
 from ctxcli.pricing.cache import Block, blocks_of, cache_for
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.retention import Fact
@@ -32,27 +34,42 @@ class Costs:
             turn.context: max(0, turn.billed.usage.input_tokens - round(scale * turn.tokens))
             for turn in reversed(conversation.turns)
         }
-        cache = CacheSimulation(conversation, self)
-        self.has_cache = cache.enabled
-        self.untrimmed = [cache.send(turn, turn.tokens, None) for turn in conversation.turns]
+        self.scales = {turn: self._scale_of(turn) for turn in conversation.turns}
+        self.bill = cache(self._bill)  # many rows send the same request
+        simulation = CacheSimulation(conversation, self)
+        self.has_cache = simulation.enabled
+        self.untrimmed = [simulation.send(turn) for turn in conversation.turns]
 
-    def scale(self, turn: ReplayTurn) -> float:
+    def _scale_of(self, turn: ReplayTurn) -> float:
         """Billed tokens for each counted one. Fewer where the client removed what the log still shows."""
         billed, prompt = turn.billed.usage.input_tokens, self._prompts[turn.context]
         return min(self._scale, (billed - prompt if billed > prompt else billed) / max(1, turn.tokens))
 
     def hidden(self, turn: ReplayTurn) -> int:
         """What was billed but is not in the log, in counted tokens."""
-        return max(0, round(turn.billed.usage.input_tokens / (self.scale(turn) or 1)) - turn.tokens)
+        return max(0, round(turn.billed.usage.input_tokens / (self.scales[turn] or 1)) - turn.tokens)
 
     def blocks(self, steps: Sequence[Step], meter: Meter) -> tuple[Block, ...]:
         new = list(filterfalse(self._blocks.__contains__, steps))
         self._blocks.update(zip(new, map(blocks_of, new, meter.steps(new)), strict=True))
         return tuple(chain.from_iterable(map(self._blocks.__getitem__, steps)))
 
-    def usage(self, turn: ReplayTurn, tokens: int, simulated: Usage) -> Usage:
+    def _bill(self, turn: ReplayTurn, tokens: int, simulated: Usage) -> tuple[Usage, float | None, float | None]:
+        """The usage of a request of these tokens, its cost, and its cost with no cache."""
+        is_same = (tokens, simulated) == (turn.tokens, self.untrimmed[turn.number - 1])
+        usage = turn.billed.usage if is_same else self._usage(turn, tokens, simulated)
+        uncached = replace(usage, plain_input=usage.input_tokens, cache_read=0, cache_write=0, cache_write_long=0)
+        billed = turn.billed.cost_usd
+        old, *new = (turn.model.cost(one, turn.billed.at) for one in (turn.billed.usage, usage, uncached))
+        # Whatever the bill has besides tokens stays in.
+        cost, cost_uncached = (
+            None if billed is None or old is None or one is None else billed + (one - old) for one in new
+        )
+        return usage, billed if usage == turn.billed.usage else cost, cost_uncached
+
+    def _usage(self, turn: ReplayTurn, tokens: int, simulated: Usage) -> Usage:
         """The turn's usage, had it sent these tokens, of which the row's cache made `simulated`."""
-        billed, scale, untrimmed = turn.billed.usage, self.scale(turn), self.untrimmed[turn.number - 1]
+        billed, scale, untrimmed = turn.billed.usage, self.scales[turn], self.untrimmed[turn.number - 1]
         sent = billed.input_tokens + round(scale * (tokens - turn.tokens))
         gain = round(scale * (simulated.cache_read - untrimmed.cache_read))
         if billed.cache_read < _HIT * scale * untrimmed.cache_read:
@@ -75,27 +92,14 @@ class Costs:
         # A short number, such as a line to read from, matches earlier text by chance.
         wanted = (fact for fact in missing if fact.said_before(turn.index) and not _SHORT_NUMBER.fullmatch(fact.text))
         sources = [next(place for place in reversed(fact.places) if place[0] < turn.index) for fact in wanted]
-        if not (sources and turn.acts):
+        if not sources:
             return 0.0
         steps, meter = turn.context.steps, turn.context.memo.meter
         size = max(meter.steps([steps[index]])[0][steps[index].messages.index(message)] for index, message in sources)
-        size, read = round(size * self.scale(turn)), usage.input_tokens if self.has_cache else 0
+        size, read = round(size * self.scales[turn]), usage.input_tokens if self.has_cache else 0
         bucket = "cache_write_long" if usage.cache_write_long else "cache_write" if usage.cache_write else "plain_input"
         extra = Usage(usage.input_tokens - read, read, output=_CALL_TOKENS, terms=usage.terms)
         return turn.model.cost(replace(extra, **{bucket: getattr(extra, bucket) + size}), turn.billed.at)
-
-
-def price(turn: ReplayTurn, usage: Usage) -> float | None:
-    """The dollars of the turn with this usage. Whatever its bill has besides tokens stays in."""
-    billed = turn.billed
-    if usage == billed.usage:
-        return billed.cost_usd
-    new, old = turn.model.cost(usage, billed.at), turn.model.cost(billed.usage, billed.at)
-    return None if new is None or old is None or billed.cost_usd is None else billed.cost_usd + new - old
-
-
-def without_cache(usage: Usage) -> Usage:
-    return replace(usage, plain_input=usage.input_tokens, cache_read=0, cache_write=0, cache_write_long=0)
 
 
 class CacheSimulation:
@@ -108,14 +112,14 @@ class CacheSimulation:
         self.enabled = self._cache is not None
         self._sent = 0  # steps in the last request, if it was the whole history
 
-    def send(self, turn: ReplayTurn, tokens: int, steps: Sequence[Step] | None) -> Usage:
-        """How the cache takes a request. No `steps` stands for the whole history, at this and every earlier turn."""
-        total, meter = tokens + self._costs.hidden(turn), turn.context.memo.meter
+    def send(self, turn: ReplayTurn, request: TrimmedSteps | None = None) -> Usage:
+        """How the cache takes a request. None stands for the whole history, at this and every earlier turn."""
+        total, meter = (request or turn).tokens + self._costs.hidden(turn), turn.context.memo.meter
         at = None if self._costs.recorded else turn.billed.at
         if self._cache is None:
             return Usage(total)
-        if steps is None and len(self._conversation.contexts) == 1:  # it only grew, so needs no comparing
+        if request is None and len(self._conversation.contexts) == 1:  # it only grew, so needs no comparing
             added, self._sent = turn.context.steps[self._sent : turn.index], turn.index
             return self._cache.send_sharing(total - sum(map(sum, meter.steps(added))), total, at, added)
-        blocks = self._costs.blocks(turn.history if steps is None else steps, meter)
+        blocks = self._costs.blocks(request.steps if request else turn.history, meter)
         return self._cache.send(blocks, total, at, turn.context.transcript.envelope.tools)

@@ -1,4 +1,4 @@
-"""A quick first pass over the logs, to choose budgets and to find the assistant's boilerplate."""
+"""A quick first pass over the logs, to choose budgets."""
 
 import math
 from collections import Counter
@@ -9,16 +9,11 @@ from hashlib import blake2b
 from ctxcli.core.transcript import Transcript, is_turn
 from ctxcli.engine.budget import budget_for
 from ctxcli.replaying.plan import Plan
-from ctxcli.replaying.retention import NeededFacts, Phrase, Texts
 from ctxcli.tokens import meter_for, requests_in
 
 _USUAL_SHARE = 1 / 3  # of a typical conversation's history
 _SHORTENED = 48  # tokens that are enough for any message that may be shortened
 _RARE = 0.1
-_MOST_COMPARED = 2000  # conversations
-# In how many conversations, and in what share of them, a value must be, by who first said it. What the assistant comes
-# up with again and again, it knows by heart. What a tool gave it can recur by chance, as a price does.
-_BOILERPLATE = {"assistant": (3, 0.01), "tool": (10, 0.2)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +22,7 @@ class Outline:
 
     fingerprint: bytes  # the same for copies of a conversation
     turns: int
-    phrases: frozenset[Phrase]
+    expected: bool  # an expectation names it
     sent: int = 0  # tokens, over all requests
     peak: int = 0
     prompt: int = 0  # the system prompt and tool definitions
@@ -44,7 +39,8 @@ def fingerprint(transcript: Transcript) -> bytes:
 
 def outline_of(plan: Plan, transcript: Transcript) -> Outline:
     turns = sum(is_turn(step) for context in transcript.contexts for step in context)
-    outline = Outline(fingerprint(transcript), turns, frozenset(NeededFacts(transcript.steps, Texts()).phrases()))
+    expected = any(wanted.conversation and wanted.is_for(transcript) for wanted in plan.expectations)
+    outline = Outline(fingerprint(transcript), turns, expected)
     if plan.budgets:
         return outline
     model = plan.catalog.model_for(transcript, plan.model)
@@ -75,8 +71,6 @@ class Overview:
     """All conversations, as histograms that stay small however many there are."""
 
     turns: int = 0
-    compared: set[bytes] = field(default_factory=set)  # the distinct conversations whose phrases are counted
-    phrases: Counter[Phrase] = field(default_factory=Counter)
     peaks: Counter[int] = field(default_factory=Counter)
     histories: Counter[int] = field(default_factory=Counter)
     prompts: Counter[int] = field(default_factory=Counter)
@@ -94,15 +88,7 @@ class Overview:
             whole.prompts[one.prompt] += one.sent
             whole.floors[one.least] += one.sent
             whole.most = min(whole.most, one.most or math.inf)
-            if one.fingerprint not in whole.compared and len(whole.compared) < _MOST_COMPARED:
-                whole.compared.add(one.fingerprint)
-                whole.phrases.update(one.phrases)
         return whole
-
-    def boilerplate(self) -> frozenset[Phrase]:
-        """What the assistant says in many conversations. Nothing that the user brought up counts."""
-        least = {role: max(count, share * len(self.compared)) for role, (count, share) in _BOILERPLATE.items()}
-        return frozenset(phrase for phrase, count in self.phrases.items() if count >= least.get(phrase[1], math.inf))
 
     def budget(self, share: float = _USUAL_SHARE) -> int:
         """Room for the prompt and this share of a typical history, and for what must stay."""

@@ -9,7 +9,6 @@ from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import PRESETS, Strategy, find_strategy
 from ctxcli.pricing import Catalog, Model
 from ctxcli.replaying.expectations import Expectation
-from ctxcli.replaying.retention import Phrase
 
 NO_TRIMMING = "none"
 _ALL = "all"
@@ -25,14 +24,17 @@ class Plan:
     model: str | None = None
     cache: str = "auto"
     summary_model: Model | None = None  # prices the calls of the summarizer in `options`
+    user: str | None = None  # whose memory is in `options`
     expectations: tuple[Expectation, ...] = ()
     list_lost: bool = False
-    for_page: bool = False  # keep a few figures of every conversation, by which to choose those to show
+    turn: int | None = None  # the number of a turn to show in full
+    answered: bool = False  # a model is to answer some turns
+    for_page: bool = False  # record every request
+    named: bool = False  # the user chose the strategies
     recount: bool = False  # ignore recorded usage
     exact: bool = False  # trim every turn, however long a conversation is
     # A first pass over the logs fills in the rest.
     budget_chosen: bool = False
-    boilerplate: frozenset[Phrase] = frozenset()
     turns: int = 0
 
     @property

@@ -1,199 +1,215 @@
-"""Plays one conversation turn by turn, under every strategy of a plan."""
+"""Plays one conversation turn by turn, under every row of a plan."""
 
-import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from ctxcli.core.transcript import Transcript
-from ctxcli.core.usage import Usage
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of
-from ctxcli.engine.changes import TrimmedSteps
 from ctxcli.engine.settings import Settings
-from ctxcli.pricing import Catalog, Model
-from ctxcli.replaying.conversation import Conversation, ConversationKey, ReplayTurn, key_of
-from ctxcli.replaying.costs import Costs, price, without_cache
+from ctxcli.pricing import Model
+from ctxcli.pricing.cache import cache_warning
+from ctxcli.replaying.conversation import Conversation, Heading, ReplayTurn
+from ctxcli.replaying.costs import CacheSimulation, Costs
 from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.recording import RecordedRequest, Recorder, Recording
 from ctxcli.replaying.retention import Fact
-from ctxcli.replaying.rows import LostFact, Row, plus
-from ctxcli.replaying.sampling import TurnSample
+from ctxcli.replaying.rows import Figures, Row, plus
+from ctxcli.replaying.sampling import Sized, estimate, sample
 from ctxcli.replaying.stage_effects import StageEffects
+from ctxcli.replaying.trimmed_turn import TrimmedTurn, TurnDetail, lost_fact
 
-NEVER_SAID = "not in the log"
-_EXCERPT = 120  # characters
-
-Watch = Callable[[ReplayTurn, TrimmedSteps, StageEffects], None]
+SAMPLED_ABOVE = 200  # turns to trim in one conversation
+_SAMPLE_RUNS, _TRIAL_RUNS = 20, 4
+_WORTH_A_TRIAL = 24, 1_000_000  # turns to trim, and their tokens; a smaller job is quick anyway
+_HOPELESS = 1.2  # times the untrimmed cost
 
 
 @dataclass
 class RowByTurn:
-    """One strategy on one conversation."""
+    """One row on one conversation."""
 
     row: Row
     tokens: list[int] = field(default_factory=list)  # of each request's logged messages, which the budget limits
     costs: list[float | None] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)
+    requests: dict[int, RecordedRequest] = field(default_factory=dict)  # by turn, for a page
+    detail: TurnDetail | None = None  # of the turn that the plan asks about
 
 
 @dataclass(frozen=True)
 class PlayedConversation:
-    """All strategies on one conversation, with no trimming first."""
+    """All rows on one conversation, with no trimming first."""
 
-    key: ConversationKey
-    model: Model
+    heading: Heading
+    models: dict[str, Model]
     played: list[RowByTurn]
     exact: bool  # its token counts
     cached: bool
     has_usage: bool  # the log records some
     uses_usage: bool  # and the rows are priced from it
     billed_usd: float | None
-    differs_from_version_1: bool  # in its needed facts
+    assumptions: list[str]  # about caches that had to be simulated and are unknown
     checked: list[int]  # the indexes of the expectations that were checked here
+    recording: Recording | None
 
 
 def play_all(
-    plan: Plan, candidates: Sequence[Settings], transcript: Transcript, advance: Callable[[int], None] | None = None
+    plan: Plan, candidates: Sequence[Settings], transcript: Transcript, advance: Callable[[int], None] = lambda _: None
 ) -> PlayedConversation:
-    """`advance` is told of turns as they are done, once for each of the candidates."""
+    """`advance` is told of the conversation's turns as each of the candidates is done."""
     conversation = Conversation(transcript, plan)
-    costs = Costs(conversation)
-    none = Player(conversation, costs, Row()).play_untrimmed()
+    player = _Player(conversation)
+    none = player.untrimmed
     played, unchanged = [none], None
-    advance = advance or (lambda _: None)
     for options in candidates:
         # What fits and is in order comes back unchanged, so one strategy that shows this speaks for the rest.
-        fits = none.row.peak_tokens <= (options.max_tokens or 0) and not (options.pipeline.limits or options.adds)
-        row = Row.of(options)
-        if fits and unchanged:
+        to_trim, row = conversation.turns_to_trim(options), Row.of(options)
+        if unchanged and not to_trim:
             played.append(replace(unchanged, row=replace(unchanged.row, **row.identity(), pipeline=row.pipeline)))
-            advance(len(conversation.turns))
-            continue
-        played.append(Player(conversation, costs, row).play(options, advance))
-        if fits and not row.stages and any(stage.name == "order" for stage in options.pipeline.stages):
-            unchanged = played[-1]
+        else:
+            played.append(player.play(options, to_trim))
+            if not (to_trim or played[-1].row.stages) and {"name": "order"} in row.pipeline:
+                unchanged = played[-1]
+        advance(len(conversation.turns))
+    costs, billed = player.costs, none.row.cost_usd
     has_usage = any(turn.reply.log.usage for turn in conversation.turns)
-    billed = none.row.cost_usd
     if has_usage and not costs.recorded:
         billing = Billing(transcript, plan.catalog, plan.model)
         billed = bill_of(billing, billing.bare_turns()).totals.cost_usd
-    pricing = conversation.billing.meter.exact, costs.has_cache, has_usage, costs.recorded, billed
-    differs = any(context.facts.differs_from_version_1 for context in conversation.contexts)
-    return PlayedConversation(key_of(transcript), conversation.model, played, *pricing, differs, conversation.checked)
+    models = {turn.model.name: turn.model for turn in conversation.turns}
+    assumptions = [warning for model in models.values() if (warning := cache_warning(plan.cache, model))]
+    pricing = conversation.billing.meter.exact, costs.has_cache, has_usage, costs.recorded, billed, assumptions
+    recording = player.recorder.recording if player.recorder else None
+    return PlayedConversation(conversation.heading, models, played, *pricing, conversation.checked, recording)
 
 
-def with_effects(
-    conversation: Conversation, options: Settings, effects: StageEffects, skip: Container[int] = ()
-) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
-    """Each request, with `effects` brought up to it."""
-    context = None
-    for turn, request in conversation.requests(options, skip):
-        if turn.context is not context:
-            effects.restart()
-            context = turn.context
-        effects.record(request, turn.tokens)
-        yield turn, request
+class _Player:
+    """Plays rows on one conversation. They share its prices, and its recorder if the plan is for a page."""
 
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._plan, self._turns = conversation, conversation.plan, conversation.turns
+        self.costs = Costs(conversation)
+        self.recorder = Recorder(conversation) if self._plan.for_page else None
+        self._whole = [Sized(t.tokens, True, cache) for t, cache in zip(self._turns, self.costs.untrimmed, strict=True)]
+        self.untrimmed = RowByTurn(Row(by_model=defaultdict(Figures)))
+        never_said = {t.number: [fact for fact in t.needs if not fact.said_before(t.index)] for t in self._turns}
+        self.untrimmed.row.lost = [lost_fact(conversation, t, f) for t in self._turns for f in never_said[t.number]]
+        self._add_up(self.untrimmed, self._whole, never_said)
 
-class Player:
-    """Adds up one row over one conversation."""
+    def play(self, options: Settings, to_trim: Sequence[int]) -> RowByTurn:
+        """Every turn, or a sample where that would be slow and the row is hopeless or the conversation very long."""
+        plan, turns = self._plan, self._turns
+        if plan.exact or plan.calls_a_model:
+            return self._play(options, to_trim)
+        many, large = len(to_trim), sum(turns[number - 1].tokens for number in to_trim)
+        has_rival = not options.stable and len(plan.modes) > 1 and not self.untrimmed.row.overflows
+        if has_rival and many > _WORTH_A_TRIAL[0] and large > _WORTH_A_TRIAL[1]:
+            trial = self._play(options, to_trim, sample(turns, to_trim, _TRIAL_RUNS))
+            cost, untrimmed = (sum(one.costs[n - 1] or 0 for n in to_trim) for one in (trial, self.untrimmed))
+            if cost > _HOPELESS * untrimmed:
+                return trial
+        recalls = any(stage.recalls for stage in options.pipeline.stages) and not self.untrimmed.row.acting_requests
+        if many > SAMPLED_ABOVE and (recalls or not options.stable):
+            return self._play(options, to_trim, sample(turns, to_trim, _SAMPLE_RUNS))
+        return self._play(options, to_trim)
 
-    def __init__(self, conversation: Conversation, costs: Costs, row: Row) -> None:
-        self.result = RowByTurn(row)
-        self._conversation, self._costs = conversation, costs
+    def _play(self, options: Settings, to_trim: Sequence[int], only: Container[int] | None = None) -> RowByTurn:
+        """Trims the turns whose numbers are in `only`, or all of them, and estimates the rest."""
+        conversation, effects = self._conversation, StageEffects(options.stable)
+        result = RowByTurn(replace(Row.of(options), sampled=only is not None, by_model=defaultdict(Figures)))
+        weight = 1.0 if only is None else len(to_trim) / sum(number in only for number in to_trim)
+        cache, context = CacheSimulation(conversation, self.costs), None
+        sizes: dict[int, Sized] = {}
+        missing: dict[int, list[Fact]] = {}
+        for turn, request in conversation.requests(options, only):
+            if turn.context is not context:
+                effects.restart()
+            context, trimmed = turn.context, TrimmedTurn(conversation, turn, request, effects)
+            effects.record(request, turn.tokens)
+            sizes[turn.number] = Sized(request.tokens, request.fits, cache.send(turn, request))
+            missing[turn.number] = trimmed.missing
+            self._note(result, trimmed, weight)
+        if only is None:
+            self._add_up(result, list(sizes.values()), missing)
+        else:
+            base = self._without_recall(options) if options.stable else self._whole
+            self._add_up(result, estimate(sizes, to_trim, base, options.stable), missing, to_trim)
+            result.row.peak_tokens = max(size.tokens for size in sizes.values())
+        result.row.stages = effects.figures(conversation.numbers, weight)
+        return result
 
-    def play_untrimmed(self) -> RowByTurn:
-        for turn in self._conversation.turns:
-            self._pay(turn, turn.tokens, turn.billed.usage)
-            self._count_facts(turn, [fact for fact in turn.needs if not fact.said_before(turn.index)], None)
-        return self.result
+    def _without_recall(self, options: Settings) -> list[Sized]:
+        cache = CacheSimulation(self._conversation, self.costs)
+        requests = self._conversation.requests(replace(options, query=" "))
+        return [Sized(request.tokens, request.fits, cache.send(turn, request)) for turn, request in requests]
 
-    def play(self, options: Settings, advance: Callable[[int], None], watch: Watch | None = None) -> RowByTurn:
-        """`watch` is shown each request that is really trimmed, and not estimated."""
-        row, effects = self.result.row, StageEffects(options.stable)
-        sample = TurnSample(self._conversation, options, self._costs)
-        requests = with_effects(self._conversation, options, effects, sample.skipped)
-        facts_tried = facts_lost = facts_skipped = 0
-        for turn, request, tokens, fits, cache in sample.sized(requests):
-            usage = self._costs.usage(turn, tokens, cache)
-            self._pay(turn, tokens, usage, fits)
-            if request is None:
-                self._count_facts(turn, [], None)
-                facts_skipped += len(turn.needs) * (turn.number in sample.to_trim)
-            else:
-                missing = self._measure(turn, request, usage, effects, sample)
-                if watch:
-                    watch(turn, request, effects)
-                facts_tried += sum(not fact.expected for fact in turn.needs)
-                facts_lost += sum(not fact.expected for fact in missing)
-            advance(1)
-        row.facts_kept -= round(facts_skipped * facts_lost / max(1, facts_tried))
-        row.stages, row.sampled = effects.figures(self._conversation.numbers, sample.weight), bool(sample.skipped)
-        return self.result
-
-    def _pay(self, turn: ReplayTurn, tokens: int, usage: Usage, fits: bool = True) -> None:
-        row, cost = self.result.row, price(turn, usage)
-        row.requests += 1
-        row.trimmed_requests += tokens != turn.tokens
-        row.input_tokens += usage.input_tokens
-        row.cached_tokens += usage.cache_read
-        row.output_tokens += usage.output_tokens
-        row.cost_usd = plus(row.cost_usd, cost)
-        row.uncached_cost_usd = plus(row.uncached_cost_usd, price(turn, without_cache(usage)))
-        row.peak_tokens = max(row.peak_tokens, tokens)
-        row.overflows += not fits or usage.input_tokens > self._most_input(turn)
-        self.result.tokens.append(tokens)
-        self.result.costs.append(cost)
-
-    def _most_input(self, turn: ReplayTurn) -> float:
-        """A request that was billed did fit, unless the user asks about another model or window."""
-        limit, billed = turn.model.max_input or math.inf, turn.billed.usage.input_tokens
-        accepted = billed > limit and turn.billed.recorded and not self._conversation.plan.model
-        return billed if accepted and Catalog().model(turn.model.name).max_input == limit else limit
-
-    def _measure(
-        self, turn: ReplayTurn, request: TrimmedSteps, usage: Usage, effects: StageEffects, sample: TurnSample
-    ) -> list[Fact]:
-        """Takes in what the request lacks, and the model calls that it took. Returns the missing facts."""
-        row, sent, model = self.result.row, set(request.steps), self._conversation.plan.summary_model
-        missing = self._conversation.missing(turn, sent)
-        self._count_facts(turn, missing, effects)
-        again = self._costs.fetching_again(turn, usage, missing)
-        row.refetch_cost_usd = plus(row.refetch_cost_usd, again and sample.fact_weight * again)
+    def _note(self, result: RowByTurn, trimmed: TrimmedTurn, weight: float) -> None:
+        """Takes in what only the request itself can show. It stands for `weight` requests."""
+        plan, turn, request = self._plan, trimmed.turn, trimmed.request
+        figures = result.row.by_model[turn.model.name]
         if request.tokens != turn.tokens:
-            kept, said = turn.context.user_words.kept(turn.index, sent, sent - turn.context.logged)
-            row.user_words_kept += round(sample.weight * kept)
-            row.user_words += round(sample.weight * said)
-        self.result.warnings.update(dict.fromkeys(request.changelog.warnings))
+            kept, said = turn.context.user_words.kept(turn.index, trimmed.sent, trimmed.written)
+            figures.user_words_kept += round(weight * kept)
+            figures.user_words += round(weight * said)
+        result.warnings.update(dict.fromkeys(request.changelog.warnings))
+        result.costs.append(0.0)
         for call in request.changelog.calls:
-            cost = model.cost(call) if model else None
-            row.summary_calls += 1
-            row.summary_cost_usd = plus(row.summary_cost_usd, cost)
-            row.cost_usd = plus(row.cost_usd, cost)
-            row.uncached_cost_usd = plus(row.uncached_cost_usd, cost)
-            self.result.costs[-1] = plus(self.result.costs[-1], cost)
-        return missing
+            cost = plan.summary_model.cost(call) if plan.summary_model else None
+            figures.add(Figures(summary_calls=1, summary_cost_usd=cost, cost_usd=cost, uncached_cost_usd=cost))
+            result.costs[-1] = plus(result.costs[-1], cost)
+        if plan.list_lost or self.recorder:
+            result.row.lost += trimmed.lost
+        if self.recorder:
+            result.requests[turn.number] = self.recorder.record(trimmed)
+        if turn.number == plan.turn:
+            result.detail = trimmed.detail()
 
-    def _count_facts(self, turn: ReplayTurn, missing: list[Fact], effects: StageEffects | None) -> None:
-        row, expected = self.result.row, sum(fact.expected for fact in turn.needs)
-        row.facts_needed += len(turn.needs)
-        row.facts_kept += len(turn.needs) - len(missing)
-        row.expectations += expected
-        row.expectations_met += expected - sum(fact.expected for fact in missing)
-        if self._conversation.plan.list_lost:
-            row.lost += [lost_fact(self._conversation, turn, fact, effects) for fact in missing]
+    def _add_up(
+        self, result: RowByTurn, sizes: Sequence[Sized], missing: dict[int, list[Fact]], sampled_of: Sequence[int] = ()
+    ) -> None:
+        """Prices every turn. `missing` has the turns that were played, which stand for all of `sampled_of`."""
+        row, summaries = result.row, result.costs
+        needs = {number: _found(self._turns[number - 1].needs) for number in sampled_of}
+        seen = [count for number, count in needs.items() if number in missing]
+        per_fact = sum(needs.values()) / sum(seen) if any(seen) else 1.0
+        per_turn = sum(map(bool, needs.values())) / sum(map(bool, seen)) if any(seen) else 1.0
+        lost: Counter[str] = Counter()
+        result.tokens, result.costs = [size.tokens for size in sizes], []
+        for turn, size in zip(self._turns, sizes, strict=True):
+            figures, lacking = row.by_model[turn.model.name], missing.get(turn.number, [])
+            result.costs.append(self._pay(figures, turn, size, lacking, per_turn))
+            lost[turn.model.name] += _found(lacking)
+        if row.summary_calls or any(figures.summary_calls for figures in row.by_model.values()):
+            result.costs = list(map(plus, result.costs, summaries))
+        for model, figures in row.by_model.items():
+            figures.facts_kept = max(0, figures.facts_needed - figures.unmet - round(per_fact * lost[model]))
+            row.add(figures)
+        row.peak_tokens, row.by_model = max(result.tokens, default=0), dict(row.by_model)
+
+    def _pay(self, figures: Figures, turn: ReplayTurn, size: Sized, lacking: list[Fact], weight: float) -> float | None:
+        """Adds one request to the figures, and returns its cost."""
+        usage, cost, uncached = self.costs.bill(turn, size.tokens, size.cache)
+        figures.requests += 1
+        figures.acting_requests += turn.acts
+        figures.trimmed_requests += size.tokens != turn.tokens
+        figures.input_tokens += usage.input_tokens
+        figures.cached_tokens += usage.cache_read
+        figures.output_tokens += usage.output_tokens
+        figures.cost_usd = plus(figures.cost_usd, cost)
+        figures.uncached_cost_usd = plus(figures.uncached_cost_usd, uncached)
+        figures.overflows += not size.fits or self._conversation.overflows(turn, usage.input_tokens)
+        figures.facts_needed += len(turn.needs)
+        if self._plan.expectations:
+            figures.expectations += len(turn.needs) - _found(turn.needs)
+            figures.expectations_met += sum(fact.expected and fact not in lacking for fact in turn.needs)
+        if lacking and turn.acts:
+            again = self.costs.fetching_again(turn, usage, lacking)
+            figures.refetch_cost_usd = plus(figures.refetch_cost_usd, again and weight * again)
+        return cost
 
 
-def lost_fact(conversation: Conversation, turn: ReplayTurn, fact: Fact, effects: StageEffects | None) -> LostFact:
-    question = _around(turn.question.text, "") if turn.question else ""
-    where = (conversation.transcript.id, turn.number, question, fact.text)
-    if not fact.said_before(turn.index) or effects is None:
-        return LostFact(*where, None, None, None, "", NEVER_SAID, fact.expected)
-    source, texts = fact.places[0][1], conversation.texts
-    origin = (source.role, conversation.numbers[source], source.line or None, _around(texts[source], fact.text))
-    return LostFact(*where, *origin, effects.removed_by(fact, texts), fact.expected)
-
-
-def _around(text: str, value: str) -> str:
-    start = max(0, text.find(value) - _EXCERPT // 4)
-    end = start + _EXCERPT
-    return "…" * (start > 0) + " ".join(text[start:end].split()) + "…" * (end < len(text))
+def _found(facts: Sequence[Fact]) -> int:
+    """How many of them replay found by itself, as against the user's expectations."""
+    return sum(not fact.expected for fact in facts)

@@ -1,37 +1,31 @@
-"""A whole replay: every conversation's rows added up, the closer looks that were asked for, and their JSON and CSV."""
+"""A whole replay: every conversation's rows added up, and their JSON and CSV."""
 
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ctxcli.core.transcript import Json
 from ctxcli.engine.settings import Settings
 from ctxcli.pricing import Model
-from ctxcli.replaying.baseline import VERSION, Difference
-from ctxcli.replaying.conversation import ConversationKey
+from ctxcli.replaying.baseline import Difference
+from ctxcli.replaying.conversation import Heading
 from ctxcli.replaying.plan import Plan
 from ctxcli.replaying.play import PlayedConversation
 from ctxcli.replaying.recommendation import Recommendation, recommend
 from ctxcli.replaying.rows import LostFact, Row, plus
-from ctxcli.replaying.turn_detail import TurnDetail
 
 if TYPE_CHECKING:
     from ctxcli.replaying.answers import Comparison
 
+VERSION = 1  # of the JSON document
 CAVEAT = "Replay measures what the model could see, on the recorded path, and not whether it would have answered well."
 # These stand for URLs that hold a secret. A shell refuses to run the command while the variable is unset.
 PLACEHOLDERS = {"base_url": '"${CTX_BASE_URL:?}"', "memory": '"${CTX_MEMORY:?}"'}
 _MOST_WARNINGS = 20
-
-
-class ConversationFigures(NamedTuple):
-    key: ConversationKey
-    size: tuple[float, int]  # its untrimmed cost and tokens
-    turns: int
-    lost: list[int]  # needed facts, by row
+_COSTLIEST, _MOST_TURNS = 3, 1500  # of the conversations on a page
 
 
 @dataclass
@@ -48,13 +42,12 @@ class Replay:
     models: dict[str, Model] = field(default_factory=dict)
     exact: bool = True
     cached: bool = False
-    differs_from_version_1: bool = False  # in its needed facts
-    costliest: list[PlayedConversation] = field(default_factory=list)  # just one, once any is added
-    figures: list[ConversationFigures] = field(default_factory=list)  # if the plan is for a page
+    assumptions: dict[str, None] = field(default_factory=dict)
+    headings: dict[str, Heading] = field(default_factory=dict)  # by id, if lost facts or answers are to be listed
+    kept: list[PlayedConversation] = field(default_factory=list)  # the costliest, and for a page some more
     checked: set[int] = field(default_factory=set)  # the indexes of expectations
     warnings: Counter[str] = field(default_factory=Counter)
     differences: list[Difference] | None = None  # from a baseline
-    turns: dict[int, TurnDetail] = field(default_factory=dict)  # by row
     answers: list["Comparison"] | None = None
     rows: list[Row] = field(init=False)
 
@@ -69,24 +62,36 @@ class Replay:
         self.with_usage += one.has_usage
         self.uses_usage |= one.uses_usage
         self.billed_usd = plus(self.billed_usd, one.billed_usd)
-        self.models.setdefault(one.model.name, one.model)
+        self.models = one.models | self.models
         self.exact &= one.exact
         self.cached |= one.cached
-        self.differs_from_version_1 |= one.differs_from_version_1
+        self.assumptions.update(dict.fromkeys(one.assumptions))
         self.checked.update(one.checked)
         for row, played in zip(self.rows, one.played, strict=True):
-            row.add(played.row)
+            row.add_conversation(played.row)
+            if self.plan.list_lost:
+                row.lost += played.row.lost
+        if self.plan.list_lost or self.plan.answered:
+            self.headings[one.heading.id] = one.heading
         for warning in {warning: None for played in one.played for warning in played.warnings}:
             if warning in self.warnings or len(self.warnings) < _MOST_WARNINGS:
                 self.warnings[warning] += 1
-        self.costliest = [max([*self.costliest, one], key=_size)]
-        if self.plan.for_page:
-            lost = [played.row.facts_needed - played.row.facts_kept for played in one.played]
-            self.figures.append(ConversationFigures(one.key, _size(one), one.played[0].row.requests, lost))
+        self.kept = _most_telling([*self.kept, one], _MOST_TURNS if self.plan.for_page else 0)
 
     @cached_property
     def recommendation(self) -> Recommendation:
         return recommend(self.rows)
+
+    @property
+    def meets_expectations(self) -> bool:
+        """Whether any row that was asked for meets them all."""
+        return not all(row.unmet for row in self.rows[1:] or self.rows)
+
+    @property
+    def focus(self) -> list[int]:
+        """The rows to look into: all, if the user named the strategies, or else the choice."""
+        choice = self.recommendation.choice
+        return list(range(1, len(self.rows))) if self.plan.named or choice is None else [choice]
 
     def command(self, row: Row) -> str:
         """The command that makes this row's requests."""
@@ -97,7 +102,7 @@ class Replay:
         return " ".join(word if word in PLACEHOLDERS.values() else shlex.quote(word) for word in words)
 
     def to_json(self) -> Json:
-        plan, advice = self.plan, self.recommendation
+        plan = self.plan
         document: Json = {
             "version": VERSION,
             "conversations": self.conversations,
@@ -116,16 +121,9 @@ class Replay:
                 "flags": list(self.flags),
             },
             "strategies": [self._row_json(index, row) for index, row in enumerate(self.rows)],
-            "recommended": None,
+            **self._advice_json(),
             "note": CAVEAT,
         }
-        index = advice.within_budget
-        choice = None if index is None else self.rows[index].identity() | {"command": self.command(self.rows[index])}
-        if choice and not advice.harmful:
-            reason = advice.reason if advice.best else f"trimming is not worth it: {advice.reason}"
-            document["recommended"] = choice | {"reason": reason, "worthwhile": advice.best is not None}
-        else:
-            document["not_recommended"] = {"reason": advice.reason, "within_budget": choice}
         if self.differences is not None:
             passed = not any(difference.worse for difference in self.differences)
             document["baseline"] = {"passed": passed, "rows": [one.to_json() for one in self.differences]}
@@ -141,21 +139,44 @@ class Replay:
         records = [self._figures(index, row) for index, row in enumerate(self.rows)]
         return [list(records[0]), *(list(record.values()) for record in records)]
 
+    def _advice_json(self) -> Json:
+        advice = self.recommendation
+        best, second = (None if index is None else self.rows[index] for index in (advice.choice, advice.runner_up))
+        choice = best.identity() | {"command": self.command(best)} if best else None
+        made: Json = {"recommended": None, "runner_up": second and second.identity(), "rule": str(advice.rule)}
+        if not (best and choice) or advice.rule.harmful(best):
+            return made | {"not_recommended": {"reason": advice.reason, "within_budget": choice}}
+        reason = advice.reason if advice.worthwhile else f"trimming is not worth it: {advice.reason}"
+        return made | {"recommended": choice | {"reason": reason, "worthwhile": advice.worthwhile}}
+
     def _figures(self, index: int, row: Row) -> Json:
         advice = self.recommendation
         marks = {"unbeaten": index in advice.unbeaten, "fewer_tokens_higher_cost": index in advice.dearer}
-        return row.figures() | marks | row.rounded("net_cost_usd", "user_kept", "sampled")
+        score = {"score": round(advice.rule.score(row), 6)}
+        return row.figures() | marks | row.rounded("net_cost_usd", "user_kept", "sampled") | score
 
     def _row_json(self, index: int, row: Row) -> Json:
         stages = [{"name": name, **figures._asdict()} for name, figures in row.stages.items()]
-        made = self._figures(index, row) | {"pipeline": row.pipeline, "stages": stages}
+        made = self._figures(index, row) | {"pipeline": row.pipeline, "stages": stages, "by_model": row.models_json()}
         if self.plan.list_lost:
             made["lost"] = [asdict(fact) for fact in row.lost]
-        if turn := self.turns.get(index):
+        if index in self.focus and (turn := self.kept[0].played[index].detail):
             lists = {name: [asdict(one) for one in getattr(turn, name)] for name in ("sent", "dropped", "lost")}
             made["turn"] = vars(turn) | lists
         return made
 
 
-def _size(one: PlayedConversation) -> tuple[float, int]:
-    return one.played[0].row.cost_usd or 0, one.played[0].row.input_tokens
+def _most_telling(conversations: list[PlayedConversation], room: int) -> list[PlayedConversation]:
+    """The costliest, then those that lose most facts, while there is room for their turns. At least one."""
+
+    def losses(one: PlayedConversation) -> tuple[int, int]:
+        lost = [played.row.facts_needed - played.row.facts_kept for played in one.played[1:]]
+        return min(lost, default=0), sum(lost)
+
+    by_cost = sorted(conversations, key=lambda one: (-(one.played[0].row.cost_usd or 0), -sum(one.played[0].tokens)))
+    kept: list[PlayedConversation] = []
+    for one in by_cost[:_COSTLIEST] + sorted(by_cost[_COSTLIEST:], key=losses, reverse=True):
+        if (turns := one.played[0].row.requests) <= room or not kept:
+            kept.append(one)
+            room -= turns
+    return kept

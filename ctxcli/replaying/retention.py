@@ -1,21 +1,20 @@
 """What a request should still hold: the facts that the reply needed, and the user's own words."""
 
-import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import chain
+from operator import countOf
 
 from ctxcli.core.markers import note_kind
 from ctxcli.core.transcript import Message, Step, is_turn
 from ctxcli.engine.items import ItemKind, classify
-from ctxcli.replaying.values import Spellings, atoms, edited_lines, holds, in_prose, plain, used_by, visible
+from ctxcli.replaying.values import Spellings, atoms, edited_lines, holds, plain, used_by, visible
+from ctxcli.replaying.words import content_words, sentences, small_quantities, word_triples
 
-Phrase = tuple[str, str]  # a value in the assistant's prose, and the role that first said it in that conversation
-
-_SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _WORDS_OF_A_MESSAGE = 200  # so that one pasted file does not outweigh all that the user typed
+_TYPED = 1000  # characters; a longer message was pasted
+_SELDOM = 3  # earlier messages; a word in more is the topic, and no detail
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,16 +44,15 @@ class Texts(dict[Message, str]):
 
 
 class NeededFacts:
-    """Values that a reply used, and that only earlier messages of its context supplied."""
+    """Finds what each reply of one context took from its earlier messages, and from nowhere else."""
 
-    def __init__(self, steps: Sequence[Step], texts: Texts, boilerplate: Set[Phrase] = frozenset()) -> None:
-        self._steps, self._texts, self._boilerplate = steps, texts, boilerplate
+    def __init__(self, steps: Sequence[Step], texts: Texts) -> None:
+        self._steps, self._texts, self.kinds = steps, texts, step_kinds(steps)
         self._facts: dict[str, Fact] = {}
         self._index: defaultdict[str, list[int]] = defaultdict(list)  # keeps a search from growing with the log
         for index, step in enumerate(steps):
             for atom in atoms("\n".join([texts[message] for message in step.messages])):
                 self._index[atom].append(index)
-        self.differs_from_version_1 = False  # which counted boilerplate, and did not count edited lines
 
     def each_turn(self) -> Iterator[list[Fact]]:
         """The facts that each reply needed."""
@@ -71,28 +69,61 @@ class NeededFacts:
             elif head.calls:
                 newest = [*(earlier for earlier in newest if not earlier.head.calls), step]
 
-    def phrases(self) -> Iterator[Phrase]:
-        """The values in the assistant's prose. Those that many conversations share are boilerplate."""
-        for step in filter(is_turn, self._steps):
-            values = chain.from_iterable(in_prose(step.head, self._index.keys()))
-            yield from (_phrase(fact) for fact in map(self._fact, values) if fact.places)
+    def acts(self, index: int) -> bool:
+        """Whether the reply at this index runs a tool or a command."""
+        return bool(self._steps[index].head.calls) or ItemKind.OBSERVATION in self.kinds[index + 1 : index + 2]
 
     def expected(self, text: str) -> Fact:
         return self._located(Fact(text, expected=True), range(len(self._steps)))
 
     def _needed(self, index: int, supplied: Sequence[Step]) -> list[Fact]:
-        def earlier(values: Sequence[Spellings]) -> list[Fact]:
-            found = (fact for spellings in values for fact in self._earlier(spellings, index))
-            return [fact for fact in dict.fromkeys(found) if fact.holders.isdisjoint(supplied)]
-
         reply = self._steps[index].head
-        used = earlier(used_by(reply, self._index.keys()))
-        # A value that the assistant passes to a tool is needed, however common it is.
-        passed = plain("\n".join(call.arguments for call in reply.calls)) if self._boilerplate else ""
-        own = [fact for fact in used if _phrase(fact) not in self._boilerplate or fact.is_in(passed)]
-        needed = list(dict.fromkeys([*own, *earlier([(line,) for line in edited_lines(reply)])]))
-        self.differs_from_version_1 |= needed != used
+        values = [*used_by(reply, self._index.keys()), *((line,) for line in edited_lines(reply))]
+        found = (fact for spellings in values for fact in self._earlier(spellings, index))
+        needed = [fact for fact in dict.fromkeys(found) if fact.holders.isdisjoint(supplied)]
+        for sentence in () if self.acts(index) else sentences(plain(reply.text)):
+            details = self._users_details(sentence, index, supplied, needed)
+            needed += [fact for fact in details if not any(fact.text in other.text for other in needed)]
         return needed
+
+    def _users_details(self, sentence: str, index: int, supplied: Sequence[Step], values: list[Fact]) -> list[Fact]:
+        """The quantities and ordinary words that this sentence of a reply takes from the user.
+
+        One word alone recurs by chance. It counts beside a needed value, or beside another from the same sentence.
+        A word from the sentence that gave the value only labels it, as "order" does.
+        """
+
+        def from_user(candidates: Sequence[str]) -> list[Fact]:
+            facts = [self._fact(text) for text in dict.fromkeys(candidates) if self._is_users_detail(text, index)]
+            return [fact for fact in facts if fact.said_before(index) and fact.holders.isdisjoint(supplied)]
+
+        quantities, words = from_user(list(small_quantities(sentence))), from_user(content_words(sentence))
+        beside = [fact for fact in (*values, *quantities) if fact.text in sentence]
+        labels = {self._first_sentence(fact) for fact in beside} if words else set()
+        sources = {fact: source for fact in words if (source := self._first_sentence(fact)) not in labels}
+        words = [fact for fact, source in sources.items() if beside or countOf(sources.values(), source) > 1]
+        words = [fact for fact in words if not any(fact.text in other.text for other in quantities)]
+        phrases: list[Fact] = []
+        for word in words:  # neighbours that the user also said together are one fact
+            joined = [phrases[-1].text + space + word.text for space in (" ", "")] if phrases else []
+            if whole := from_user([text for text in joined if text in sentence]):
+                phrases[-1] = whole[0]
+            else:
+                phrases.append(word)
+        return quantities + phrases
+
+    def _first_sentence(self, fact: Fact) -> str:
+        return next((one for one in sentences(self._texts[fact.places[0][1]]) if fact.text in one), fact.text)
+
+    def _is_users_detail(self, text: str, index: int) -> bool:
+        """Whether the user typed this before anyone else had it, and it has seldom come up since."""
+        if len(candidates := self._candidates(text)) > _SELDOM and text in self._index:  # spares a long search
+            return bisect_left(candidates, index) <= _SELDOM and self._is_typed(candidates[0])
+        places = [at for at, _ in self._fact(text).places]
+        return 0 < bisect_left(places, index) <= _SELDOM and self._is_typed(places[0])
+
+    def _is_typed(self, index: int) -> bool:
+        return self.kinds[index] is ItemKind.USER and len(self._steps[index].head.text) <= _TYPED
 
     def _earlier(self, spellings: Spellings, index: int) -> list[Fact]:
         if (whole := self._fact(spellings[0])).said_before(index):
@@ -101,18 +132,17 @@ class NeededFacts:
 
     def _fact(self, value: str) -> Fact:
         if value not in self._facts:
-            candidates = (self._index.get(atom, []) for atom in atoms(value))
-            self._facts[value] = self._located(Fact(value), min(candidates, key=len, default=[]))
+            self._facts[value] = self._located(Fact(value), self._candidates(value))
         return self._facts[value]
+
+    def _candidates(self, value: str) -> list[int]:
+        """The indexes of the steps that may hold the value."""
+        return min((self._index.get(atom, []) for atom in atoms(value)), key=len, default=[])
 
     def _located(self, fact: Fact, indexes: Sequence[int]) -> Fact:
         steps, texts = self._steps, self._texts
         places = [(index, m) for index in indexes for m in steps[index].messages if fact.is_in(texts[m])]
         return replace(fact, places=places, holders=frozenset(steps[index] for index, _ in places))
-
-
-def _phrase(fact: Fact) -> Phrase:
-    return fact.text, fact.places[0][1].role
 
 
 def step_kinds(steps: Sequence[Step]) -> list[ItemKind]:
@@ -134,7 +164,7 @@ class UserWords:
         self._steps = steps
         for step, kind in zip(steps, kinds, strict=True):
             self._before.append(len(self._said_in))
-            for run in _runs(step.head.text, _WORDS_OF_A_MESSAGE) if kind is ItemKind.USER else ():
+            for run in word_triples(step.head.text, _WORDS_OF_A_MESSAGE) if kind is ItemKind.USER else ():
                 if run not in self._numbers:
                     self._numbers[run] = len(self._said_in)
                     self._said_in.append(step)
@@ -154,13 +184,5 @@ class UserWords:
 
     def _runs_in(self, line: str) -> frozenset[int]:
         if line not in self._in_line:
-            self._in_line[line] = frozenset(self._numbers[run] for run in _runs(line) if run in self._numbers)
+            self._in_line[line] = frozenset(self._numbers[run] for run in word_triples(line) if run in self._numbers)
         return self._in_line[line]
-
-
-def _runs(text: str, most_words: float = float("inf")) -> Iterator[tuple[str, ...]]:
-    for sentence in _SENTENCE_END.split(text):
-        words = _WORD.findall(sentence.casefold())[: int(min(most_words, len(sentence)))]
-        yield from (tuple(words[start : start + 3]) for start in range(max(len(words) - 2, bool(words))))
-        if (most_words := most_words - len(words)) <= 0:
-            return

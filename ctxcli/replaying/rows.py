@@ -1,6 +1,6 @@
 """What replay measures for one strategy, in a form that adds up over conversations."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from operator import add
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import stage_entry
 from ctxcli.replaying.plan import NO_TRIMMING
 
-_COUNTS = (
-    *("requests", "input_tokens", "cached_tokens", "output_tokens", "overflows", "trimmed_requests"),
-    *("facts_needed", "facts_kept", "expectations", "expectations_met", "summary_calls"),
+_PUBLISHED = (
+    *("cost_usd", "uncached_cost_usd", "summary_cost_usd", "retention", "peak_tokens", "requests", "input_tokens"),
+    *("cached_tokens", "output_tokens", "overflows", "trimmed_requests", "facts_needed", "facts_kept"),
+    *("expectations", "expectations_met", "summary_calls"),
 )
-_DOLLARS = ("cost_usd", "uncached_cost_usd", "summary_cost_usd", "refetch_cost_usd")
+_BY_MODEL = ("requests", "input_tokens", "cost_usd", "net_cost_usd", "facts_needed", "facts_kept", "user_kept")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class LostFact:
     source_text: str
     stage: str
     expected: bool
+    reason: str
 
 
 class StageFigures(NamedTuple):
@@ -48,13 +50,12 @@ class Spread(NamedTuple):
     needed: int = 0
 
 
-@dataclass
-class Row:
-    name: str = NO_TRIMMING
-    max_tokens: int | None = None
-    stable: bool = False
-    pipeline: list[Json] = field(default_factory=list)
+@dataclass(kw_only=True)
+class Figures:
+    """Sums over requests. A cost is None if any part of it is unknown."""
+
     requests: int = 0
+    acting_requests: int = 0  # whose reply runs a tool or a command
     trimmed_requests: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
@@ -64,7 +65,6 @@ class Row:
     summary_calls: int = 0
     summary_cost_usd: float | None = 0.0
     refetch_cost_usd: float | None = 0.0  # of fetching again what an agent needed and lacked
-    peak_tokens: int = 0
     overflows: int = 0
     facts_needed: int = 0
     facts_kept: int = 0
@@ -72,7 +72,46 @@ class Row:
     expectations_met: int = 0
     user_words: int = 0  # said before each trimmed request, summed over them
     user_words_kept: int = 0
+
+    @property
+    def retention(self) -> float | None:
+        return self.facts_kept / self.facts_needed if self.facts_needed else None
+
+    @property
+    def user_kept(self) -> float:
+        return self.user_words_kept / self.user_words if self.user_words else 1.0
+
+    @property
+    def net_cost_usd(self) -> float | None:
+        return plus(self.cost_usd, self.refetch_cost_usd)
+
+    @property
+    def unmet(self) -> int:
+        return self.expectations - self.expectations_met
+
+    def add(self, other: "Figures") -> None:
+        for name in _SUMS:
+            setattr(self, name, plus(getattr(self, name), getattr(other, name)))
+
+    def rounded(self, *names: str) -> Json:
+        values = {name: getattr(self, name) for name in names}
+        return {n: round(v, 10 if n.endswith("usd") else 6) if isinstance(v, float) else v for n, v in values.items()}
+
+
+_SUMS = tuple(one.name for one in fields(Figures))
+
+
+@dataclass
+class Row(Figures):
+    """One strategy at one budget, stable or per turn."""
+
+    name: str = NO_TRIMMING
+    max_tokens: int | None = None
+    stable: bool = False
+    pipeline: list[Json] = field(default_factory=list)
+    peak_tokens: int = 0
     sampled: bool = False  # some of its turns are estimated from others
+    by_model: dict[str, Figures] = field(default_factory=dict)
     stages: dict[str, StageFigures] = field(default_factory=dict)
     lost: list[LostFact] = field(default_factory=list)
     spread: Spread = field(default_factory=Spread)
@@ -89,19 +128,7 @@ class Row:
     @property
     def budget_too_small(self) -> bool:
         """More requests overflow than are trimmed. They count untrimmed, so the row's figures flatter it."""
-        return self.overflows > self.trimmed_requests
-
-    @property
-    def retention(self) -> float | None:
-        return self.facts_kept / self.facts_needed if self.facts_needed else None
-
-    @property
-    def user_kept(self) -> float:
-        return self.user_words_kept / self.user_words if self.user_words else 1.0
-
-    @property
-    def net_cost_usd(self) -> float | None:
-        return plus(self.cost_usd, self.refetch_cost_usd)
+        return self.trims and self.overflows > self.trimmed_requests
 
     @property
     def retention_error(self) -> float:
@@ -112,31 +139,26 @@ class Row:
         squares = self.spread.kept - 2 * share * self.spread.both + share**2 * self.spread.needed
         return float((max(0.0, squares) * count / (count - 1)) ** 0.5 / self.facts_needed)
 
-    def add(self, one: "Row") -> None:
-        """Take in the row of one more conversation."""
-        for name in (*_COUNTS, "user_words", "user_words_kept"):
-            setattr(self, name, getattr(self, name) + getattr(one, name))
-        for name in _DOLLARS:
-            setattr(self, name, plus(getattr(self, name), getattr(one, name)))
+    def add_conversation(self, one: "Row") -> None:
+        self.add(one)
         self.peak_tokens = max(self.peak_tokens, one.peak_tokens)
         self.sampled |= one.sampled
-        self.lost += one.lost
-        for name, figures in one.stages.items():
-            self.stages[name] = StageFigures(*map(add, self.stages.get(name, StageFigures()), figures))
+        for model, figures in one.by_model.items():
+            self.by_model.setdefault(model, Figures()).add(figures)
+        for name, stage in one.stages.items():
+            self.stages[name] = StageFigures(*map(add, self.stages.get(name, StageFigures()), stage))
         kept, needed = one.facts_kept, one.facts_needed
         self.spread = Spread(*map(add, self.spread, (needed > 0, kept**2, kept * needed, needed**2)))
 
     def identity(self) -> Json:
         return {"name": self.name, "max_tokens": self.max_tokens, "stable": self.stable}
 
-    def figures(self) -> Json:
-        """Everything that fits in a cell."""
-        fields = ("cost_usd", "uncached_cost_usd", "summary_cost_usd", "retention", "peak_tokens", *_COUNTS)
-        return self.identity() | self.rounded(*fields)
+    def models_json(self) -> list[Json]:
+        return [{"model": name, **figures.rounded(*_BY_MODEL)} for name, figures in self.by_model.items()]
 
-    def rounded(self, *names: str) -> Json:
-        values = {name: getattr(self, name) for name in names}
-        return {n: round(v, 10 if n.endswith("usd") else 6) if isinstance(v, float) else v for n, v in values.items()}
+    def figures(self) -> Json:
+        """The fields of the JSON that are single values."""
+        return self.identity() | self.rounded(*_PUBLISHED)
 
 
 def plus(total: float | None, more: float | None) -> float | None:

@@ -1,25 +1,23 @@
-"""Runs a plan over logs, and takes the closer looks that need another pass over them."""
+"""Runs a plan over logs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
+from ctxcli.engine.settings import Settings
 from ctxcli.input.batch import Progress
 from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.conversation import Conversation
 from ctxcli.replaying.overview import Overview, outline_of
 from ctxcli.replaying.plan import Plan
 from ctxcli.replaying.play import play_all
-from ctxcli.replaying.recommendation import recommend
 from ctxcli.replaying.result import Replay
-from ctxcli.replaying.turn_detail import TurnDetail, show_turn
 
 if TYPE_CHECKING:
-    from ctxcli.llm import Answerer, Tally
-    from ctxcli.replaying.answers import Comparison
+    from ctxcli.llm import Tally
 
 
 def replay_transcripts(transcripts: Sequence[Transcript], plan: Plan) -> Replay:
@@ -29,28 +27,34 @@ def replay_transcripts(transcripts: Sequence[Transcript], plan: Plan) -> Replay:
 
 
 def completed(logs: Logs, plan: Plan) -> Plan:
-    """The plan with what a first pass over the logs adds: a budget if it had none, and the boilerplate."""
+    """The plan with what a first pass over the logs adds: the number of turns, and a budget if it had none."""
     overview = Overview.of(logs.each(partial(outline_of, plan), "Reading"))
-    budgets, boilerplate = plan.budgets or (overview.budget(),), overview.boilerplate()
-    return replace(plan, budgets=budgets, budget_chosen=not plan.budgets, boilerplate=boilerplate, turns=overview.turns)
+    budgets = plan.budgets or (overview.budget(),)
+    return replace(plan, budgets=budgets, budget_chosen=not plan.budgets, turns=overview.turns)
 
 
-def replay_logs(logs: Logs, plan: Plan) -> Replay:
-    candidates = plan.candidates
+def replay_logs(logs: Logs, plan: Plan, candidates: Sequence[Settings] | None = None) -> Replay:
+    """One pass over the logs, with the plan's own candidates unless others are given."""
+    candidates = plan.candidates if candidates is None else candidates
     result = Replay(plan, candidates)
     with logs.watch("Replaying") as show:
         turns = _TurnsDone(show, plan.turns * len(candidates))
         for one in logs.each(partial(play_all, plan, candidates, advance=turns), None, len(candidates)):
             result.add(one)
             turns(result.rows[0].requests * len(candidates) - turns.done)
+            if plan.turn and result.conversations > 1:
+                hint = f"Choose one with --id, such as --id {one.heading.id!r}."
+                raise CtxError("--turn shows one conversation, and the input has several", hint=hint)
     if not result.conversations:
         raise nothing_to_replay()
+    if (plan.turn or 0) > (last := result.rows[0].requests):
+        raise CtxError(f"there is no turn {plan.turn}", result.kept[0].heading.id, f"The last is {last}.")
     check_expectations(plan, result.checked)
     return result
 
 
 class _TurnsDone:
-    """Moves the progress bar at every turn. A copy in a worker cannot, so its conversations count when they end."""
+    """Moves the progress bar after each row. A copy in a worker cannot, so its conversations count when they end."""
 
     def __init__(self, show: Progress | None = None, total: int = 0) -> None:
         self.done, self._show, self._total = 0, show, total
@@ -103,40 +107,3 @@ def _dry_run(plan: Plan, transcript: Transcript) -> "Tally":
         for _ in conversation.requests(options) if options.pipeline.writer or settings.labeller else ():
             pass
     return tally
-
-
-def one_turn(logs: Logs, result: Replay, rows: Sequence[int], number: int) -> dict[int, TurnDetail]:
-    """That turn of the only conversation, under each of these rows."""
-    if result.conversations > 1:
-        cause = f"--turn shows one conversation, and the input has {result.conversations:,}"
-        raise CtxError(cause, hint=f"Choose one with --id, such as --id {result.costliest[0].key[0]!r}.")
-    job = partial(show_turn, result.plan, [result.candidates[index - 1] for index in rows], number)
-    return dict(zip(rows, [detail for some in logs.each(job, "Tracing") for detail in some], strict=True))
-
-
-def answers(
-    logs: Logs,
-    result: Replay,
-    rows: Sequence[int],
-    answerer: "Answerer",
-    count: int,
-    confirm: Callable[["Tally"], None],
-) -> list["Comparison"]:
-    """Answers cost money, so each strategy among `rows` is asked about at its best budget and mode only."""
-    from ctxcli.llm import Tally
-    from ctxcli.replaying.answers import compare, sample_turns
-
-    groups: dict[str, list[int]] = {}
-    for index in rows:
-        groups.setdefault(result.rows[index].name, [0]).append(index)
-    best = (group[recommend([result.rows[index] for index in group]).within_budget or 1] for group in groups.values())
-    samples = [one for index in best for one in sample_turns(logs, result.plan, result.candidates[index - 1], count)]
-    tally, found = Tally(), []
-    list(compare(samples, answerer.dry_run(tally).answer))
-    confirm(tally)
-    with logs.watch("Answering") as progress:
-        for comparison in compare(samples, answerer.answer):
-            found.append(comparison)
-            if progress:
-                progress(len(found), len(samples))
-    return found

@@ -1,13 +1,12 @@
-"""What each stage did over successive requests, and which stage lost a fact."""
+"""What each stage did over one row's requests, and why a request lacks a message."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ctxcli.core.markers import Note
-from ctxcli.core.transcript import Message
+from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.changes import Change, TrimmedSteps
-from ctxcli.replaying.retention import Fact, Texts
 from ctxcli.replaying.rows import StageFigures
 
 # What these do is done anew for each request. With --stable, what any other stage does stays done.
@@ -21,6 +20,7 @@ class StageEffects:
         self._removed: defaultdict[str, set[Message]] = defaultdict(set)
         self._shortened: defaultdict[str, set[Message]] = defaultdict(set)
         self._summaries: defaultdict[str, set[str]] = defaultdict(set)
+        self._sources: dict[Message, Sequence[Step]] = {}  # of each note
         self.restart()
 
     def restart(self) -> None:
@@ -28,68 +28,67 @@ class StageEffects:
         self._lasting: list[Change] = []
         self._lasting_saved: Counter[str] = Counter()
         self._latest: list[Change] = []
+        self._merged: dict[Message, Sequence[Message]] = {}  # a message, and those that were merged into it
 
     def record(self, request: TrimmedSteps, untrimmed: int) -> None:
         changes = request.changelog.changes
-        # A log that is out of order is trimmed again from its start, and then the changelog accounts for everything.
-        if self._lasting and request.fits and sum(c.tokens_saved for c in changes) == untrimmed - request.tokens:
+        # A history that is cut again from its start has a changelog that accounts for everything.
+        is_whole = request.fits and sum(change.tokens_saved for change in changes) == untrimmed - request.tokens
+        if is_whole or not self._stable:
             self.restart()
         self._latest = []
         for change in changes:
-            if self._lasts(change):
-                self._lasting.append(change)
+            lasts = self._stable and change.stage not in _PER_REQUEST
+            if lasts and (change.action != "added" or change.note is Note.SUMMARY):
+                self._lasting.append(self._counted(change))
                 self._lasting_saved[change.stage] += change.tokens_saved
-                self._count(change)
-            else:
-                self._latest.append(change)
-        if request.fits:
-            for stage, tokens in self._lasting_saved.items():
-                self._saved[stage] += tokens
-            for change in self._latest:
+            elif request.fits:
+                self._latest.append(self._counted(change))
                 self._saved[change.stage] += change.tokens_saved
-                self._count(change)
+        if request.fits:
+            self._saved.update(self._lasting_saved)
 
-    def _lasts(self, change: Change) -> bool:
-        lasting = change.action != "added" or change.note is Note.SUMMARY
-        return self._stable and lasting and change.stage not in _PER_REQUEST
-
-    def _count(self, change: Change) -> None:
-        if change.action == "dropped":
-            self._removed[change.stage].update(change.messages)
-        elif change.action == "merged":
+    def _counted(self, change: Change) -> Change:
+        """Counts the change. Returns it with any messages that share the fate of one that they were merged into."""
+        if change.action == "merged":
             self._removed[change.stage].update(change.messages[1:])
-        elif change.action == "shortened":
-            self._shortened[change.stage].update(change.messages)
-        elif change.note is Note.SUMMARY:
-            self._summaries[change.stage].add(change.messages[0].text)
+            self._merged[change.messages[0].as_read] = change.messages[1:]
+        elif change.action in ("dropped", "shortened"):
+            (self._removed if change.action == "dropped" else self._shortened)[change.stage].update(change.messages)
+            if self._merged:
+                joined = (other for message in change.messages for other in self._merged.get(message.as_read, ()))
+                return replace(change, messages=[*change.messages, *joined])
+        elif change.note:
+            self._sources[change.messages[0]] = change.sources
+            if change.note is Note.SUMMARY:
+                self._summaries[change.stage].add(change.messages[0].text)
+        return change
 
     def figures(self, numbers: Mapping[Message, int], weight: float) -> dict[str, StageFigures]:
         """`numbers` identify the logged messages, and `weight` is how many requests each recorded one stands for."""
+
+        def logged(messages: set[Message]) -> int:
+            return len({numbers.get(one.as_read, one.as_read) for one in messages if one.raw is not None})
+
         return {
             stage: StageFigures(
-                _logged(self._removed[stage], numbers),
-                _logged(self._shortened[stage], numbers),
+                logged(self._removed[stage]),
+                logged(self._shortened[stage]),
                 round(weight * tokens),
                 round((1 if self._stable else weight) * len(self._summaries[stage])),
             )
             for stage, tokens in self._saved.items()
         }
 
-    def removed_by(self, fact: Fact, texts: Texts) -> str:
-        """The stage that took the last copy of the fact out of the newest request."""
-        for change in chain(reversed(self._latest), reversed(self._lasting)):
-            if change.action not in ("added", "moved") and any(fact.is_in(texts[m]) for m in change.messages):
-                return change.stage
-        return "unknown"
-
     def in_force(self) -> list[Change]:
         """The changes that made the newest request, oldest first."""
         return [change for change in (*self._lasting, *self._latest) if change.action != "moved"]
 
     def causes(self) -> dict[Message, Change]:
-        """For each logged message that the newest request changed, the last thing done to it."""
+        """For each message that the newest request changed, the last thing done to it."""
         return {message.as_read: change for change in self.in_force() for message in change.messages}
 
-
-def _logged(messages: set[Message], numbers: Mapping[Message, int]) -> int:
-    return len({numbers.get(message.as_read, message.as_read) for message in messages if message.raw is not None})
+    def quoted(self, sent: Iterable[Step]) -> set[Message]:
+        """The logged messages that the notes among these steps quote from."""
+        sources = (source for step in sent for source in self._sources.get(step.head.as_read, ()))
+        return {message.as_read for source in sources for message in source.messages}

@@ -1,7 +1,6 @@
 """Searches strategies, budgets and options on some conversations, and reports the winner on the others."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.overview import Outline, Overview, fingerprint, outline_of
 from ctxcli.replaying.plan import Plan
 from ctxcli.replaying.play import PlayedConversation, play_all
-from ctxcli.replaying.recommendation import expense, forgetful, harmful, worth_trimming
+from ctxcli.replaying.recommendation import Rule
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Row
 from ctxcli.replaying.run import check_expectations, nothing_to_replay
@@ -23,8 +22,8 @@ from ctxcli.replaying.run import check_expectations, nothing_to_replay
 ENOUGH_HELD_OUT = 5  # conversations that needed a fact
 _MOST_CONVERSATIONS = 300
 _HELD_OUT_ONE_IN = 3
-_SHARES = (0.1, 0.25, 0.5)  # of a typical history, as budgets
-_REFINED = (3, 1)  # how many of the leading strategies each round varies
+_SHARES = (0.25, 0.1, 0.5)  # of a typical history, as budgets; every strategy is tried at the first
+_REFINED = (2, 1)  # how many of the leading strategies each round varies
 _SURE = 1.65  # standard errors: 95% sure, on one side
 _MAIN_OPTIONS: dict[str, tuple[float, ...]] = {
     "keep": (1, 6),
@@ -47,7 +46,7 @@ class Goal:
         """`errors` asks for that many standard errors to spare."""
         retention = 1.0 if row.retention is None else row.retention - errors * row.retention_error
         cheap = self.max_cost is None or (row.net_cost_usd or 0) <= self.max_cost * row.requests
-        return cheap and retention >= (self.min_retention or 0) and not (row.trims and row.budget_too_small)
+        return cheap and retention >= (self.min_retention or 0) and not (row.unmet or row.budget_too_small)
 
 
 @dataclass(frozen=True)
@@ -60,18 +59,17 @@ class Tuning:
 
     @property
     def found(self) -> bool:
-        return self.goal.met_by(self.searched.rows[1])
+        return self.goal.met_by(self.searched.rows[1]) and not (self.held_out and self.held_out.rows[1].unmet)
 
     @property
     def worthwhile(self) -> bool:
         """Whether the winner is better than not trimming. It always is if not trimming fails the goal."""
-        none, winner = self.searched.rows
-        return not self.goal.met_by(none) or (worth_trimming(winner, none) and not forgetful(winner, [], none))
+        (none, winner), rule = self.searched.rows, Rule(self.searched.rows)
+        return not self.goal.met_by(none) or rule.forced(winner) or rule.with_words(winner) < 1
 
     @property
     def harmful(self) -> bool:
-        none, winner = self.searched.rows
-        return not self.worthwhile and harmful(winner, none)
+        return not self.worthwhile and Rule(self.searched.rows).harmful(self.searched.rows[1])
 
     @property
     def confirmed(self) -> bool | None:
@@ -84,49 +82,102 @@ class Tuning:
 
 def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
     outlines = _sample(logs, plan)
-    plan = replace(plan, boilerplate=Overview.of(outlines).boilerplate())
-    held = frozenset(one.fingerprint for one in outlines[1::_HELD_OUT_ONE_IN])
+    held = frozenset(one.fingerprint for one in outlines[1::_HELD_OUT_ONE_IN] if not one.expected)
     outlines = [one for one in outlines if one.fingerprint not in held]
-    searched, overview = frozenset(one.fingerprint for one in outlines), Overview.of(outlines)
-    budgets = plan.budgets or tuple(sorted({*map(overview.budget, _SHARES), overview.roomy()}))
-    broad = _replay(logs, plan, replace(plan, budgets=budgets).candidates, searched, "Searching")
-    if goal.max_cost is not None and broad.rows[0].cost_usd is None:
+    search, overview = _Search(logs, plan, goal, frozenset(one.fingerprint for one in outlines)), Overview.of(outlines)
+    budgets = plan.budgets or (*map(overview.budget, _SHARES), overview.roomy())
+    first = search.play(replace(plan, budgets=plan.budgets or budgets[:1]).candidates, "Searching")
+    if goal.max_cost is not None and first.rows[0].cost_usd is None:
         hint = "Pass --input-price and --output-price."
-        raise CtxError(f"--max-cost needs the price of {', '.join(broad.models)}, which is unknown", hint=hint)
-    none = broad.rows[0]
-    tried = list(zip(broad.candidates, broad.rows[1:], strict=True))
+        raise CtxError(f"--max-cost needs the price of {', '.join(first.models)}, which is unknown", hint=hint)
+    search.play([replace(one, max_tokens=budget) for one in search.promising() for budget in budgets], "Searching")
     vary_recent = plan.options.min_messages == Settings.min_messages  # a number that the user chose stays
     for strategies in _REFINED:
-        known = [options for options, _ in tried]
-        nearby = () if plan.budgets else sorted({options.max_tokens or 0 for options in known})
-        variants = [
-            new
-            for best in _leaders(tried, none, goal)[:strategies]
-            for new in _variants(best, nearby, overview, vary_recent)
-        ]
-        variants = [new for index, new in enumerate(variants) if new not in (*known, *variants[:index])]
-        fine = _replay(logs, plan, variants, searched, "Refining")
-        tried += zip(fine.candidates, fine.rows[1:], strict=True)
-    winner, row = _ranked(tried, none, goal)[0]
+        nearby = () if plan.budgets else sorted({options.max_tokens or 0 for options, _ in search.tried})
+        leaders = search.leaders()[:strategies]
+        search.play([new for best in leaders for new in _variants(best, nearby, overview, vary_recent)], "Refining")
+    winner, row = search.ranked()[0]
     checked = _replay(logs, plan, [winner], held, "Checking") if held else None
-    if len(searched) + len(held) < _MOST_CONVERSATIONS:  # otherwise some are about conversations outside the sample
-        check_expectations(plan, broad.checked | (checked.checked if checked else set()))
-    result = replace(broad, candidates=[winner], warnings=Counter())
-    result.rows = [none, row]
-    return Tuning(goal, winner, len(tried), result, checked)
+    check_expectations(plan, first.checked | (checked.checked if checked else set()))
+    result = replace(first, candidates=[winner])
+    result.rows = [first.rows[0], row]
+    return Tuning(goal, winner, len(search.tried), result, checked)
+
+
+class _Search:
+    """The settings tried so far on the conversations with these fingerprints."""
+
+    def __init__(self, logs: Logs, plan: Plan, goal: Goal, among: frozenset[bytes]) -> None:
+        self._logs, self._plan, self._goal, self._among = logs, plan, goal, among
+        self._none = Row()
+        self.tried: list[tuple[Settings, Row]] = []
+
+    def play(self, candidates: list[Settings], task: str) -> Replay:
+        """Replays those of the candidates that are new."""
+        known = [options for options, _ in self.tried]
+        new = [options for index, options in enumerate(candidates) if options not in (*known, *candidates[:index])]
+        if not new:
+            return Replay(self._plan, new)
+        result = _replay(self._logs, self._plan, new, self._among, task)
+        self._none = result.rows[0]
+        self.tried += zip(new, result.rows[1:], strict=True)
+        return result
+
+    def ranked(self) -> list[tuple[Settings, Row]]:
+        """Best first. The best of many is flattered by luck, so a winner should clear its floor with room to spare."""
+        goal, rule = self._goal, Rule([self._none, *(row for _, row in self.tried)])
+
+        def rank(pair: tuple[Settings, Row]) -> tuple[float, ...]:
+            row = pair[1]
+            met, affordable = goal.met_by(row), replace(goal, min_retention=None).met_by(row)
+            if not affordable:
+                order = (rule.spent(row), 0.0)
+            elif met and goal.min_retention is not None:
+                order = (rule.with_words(row), -row.facts_kept)
+            else:
+                order = (-row.facts_kept, rule.with_words(row))
+            return (
+                not met,
+                not affordable,
+                row.overflows,
+                row.unmet,
+                not goal.met_by(row, _SURE),
+                *order,
+                not row.stable,
+            )
+
+        return sorted(self.tried, key=rank)
+
+    def leaders(self) -> list[Settings]:
+        """The best of each strategy, best first."""
+        leaders: dict[str, Settings] = {}
+        for options, _ in self.ranked():
+            leaders.setdefault(options.strategy.name, options)
+        return list(leaders.values())
+
+    def promising(self) -> list[Settings]:
+        """The settings to try at other budgets: the leaders, and one for each cost at which no other keeps more."""
+        rows = [row for _, row in self.tried]
+        rule = Rule([self._none, *rows])
+        unbeaten = {rule.spent(rows[index]): self.tried[index][0] for index in reversed(rule.unbeaten(rows))}
+        return [*self.leaders()[: _REFINED[0]], *unbeaten.values()]
 
 
 def _sample(logs: Logs, plan: Plan) -> list[Outline]:
     """Distinct conversations in an order that is random but repeatable, so that copies fall on the same side."""
     kept: dict[bytes, Outline] = {}
+
+    def first() -> list[Outline]:
+        return nsmallest(_MOST_CONVERSATIONS, kept.values(), key=lambda one: (not one.expected, one.fingerprint))
+
     for one in logs.each(partial(outline_of, plan), "Sizing"):
-        if one.turns:
+        if one.turns and (one.expected or one.fingerprint not in kept):
             kept[one.fingerprint] = one
         if len(kept) > 2 * _MOST_CONVERSATIONS:
-            kept = {key: kept[key] for key in nsmallest(_MOST_CONVERSATIONS, kept)}
+            kept = {one.fingerprint: one for one in first()}
     if not kept:
         raise nothing_to_replay()
-    return [kept[key] for key in nsmallest(_MOST_CONVERSATIONS, kept)]
+    return first()
 
 
 def _replay(logs: Logs, plan: Plan, candidates: list[Settings], among: frozenset[bytes], task: str) -> Replay:
@@ -141,32 +192,6 @@ def _replay_if_among(
     plan: Plan, candidates: list[Settings], among: frozenset[bytes], transcript: Transcript
 ) -> PlayedConversation | None:
     return play_all(plan, candidates, transcript) if fingerprint(transcript) in among else None
-
-
-def _ranked(tried: list[tuple[Settings, Row]], none: Row, goal: Goal) -> list[tuple[Settings, Row]]:
-    """Best first. The best of many is flattered by luck, so a winner should clear its floor with room to spare."""
-    rows = [row for _, row in tried]
-    spent, rivals = expense(rows), [row for row in rows if goal.met_by(row)]
-
-    def rank(pair: tuple[Settings, Row]) -> tuple[float, ...]:
-        row = pair[1]
-        met = goal.met_by(row)
-        affordable = replace(goal, min_retention=None).met_by(row)
-        by_cost = (met and goal.min_retention is not None) or not affordable
-        order = (spent(row), -row.facts_kept) if by_cost else (-row.facts_kept, spent(row))
-        sound = (row.overflows, -row.expectations_met)
-        doubtful = (forgetful(row, rivals, none), not goal.met_by(row, errors=_SURE))
-        return (not met, not affordable, *sound, *doubtful, *order, not row.stable)
-
-    return sorted(tried, key=rank)
-
-
-def _leaders(tried: list[tuple[Settings, Row]], none: Row, goal: Goal) -> list[Settings]:
-    """The best of each strategy, best first."""
-    leaders: dict[str, Settings] = {}
-    for options, _ in _ranked(tried, none, goal):
-        leaders.setdefault(options.strategy.name, options)
-    return list(leaders.values())
 
 
 def _variants(options: Settings, budgets: Sequence[int], overview: Overview, vary_recent: bool) -> Iterator[Settings]:

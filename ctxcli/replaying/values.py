@@ -8,9 +8,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Set
 from heapq import nlargest
-from itertools import groupby
+from itertools import filterfalse, groupby
 
 from ctxcli.core.transcript import Message
+from ctxcli.replaying.words import HAN, KANA, SPACED_WORD, tagged
 
 Spellings = tuple[str, ...]  # a value, then the parts of it that count if the whole was never said
 
@@ -22,10 +23,15 @@ _NO_CENTS = re.compile(r"^([0-9]+)\.0+$")  # 348.0 and 348.00 are one amount
 _ATOM = re.compile(r"[A-Za-z0-9]+")
 _TOKEN = re.compile(r"[A-Za-z0-9]++(?>[_@./:-]++[A-Za-z0-9]++)*+")
 _UNLIKE_A_WORD = re.compile(r"[0-9_@]|[a-z][A-Z]|^[A-Z]+$|[A-Za-z]{2}\.[a-z]{2}|/[^/]*/")
-_LETTERS = "A-Za-zÀ-ÖØ-öø-ÿ"
+_CASED = "".join(map(chr, (*range(0x590), *range(0x1E00, 0x1F00))))  # Latin, Greek, Cyrillic and Armenian
+_UPPER, _LOWER = ("".join(filter(test, _CASED)) for test in (str.isupper, str.islower))
+_NAME = f"[{_UPPER}][{_LOWER}]++"
 # A capital says nothing at the start of a sentence, a heading or a list item.
-_CAPITALISED = re.compile(rf"(?<=[a-z,] )[A-Z][a-zß-öø-ÿ]++(?> [A-Z][a-zß-öø-ÿ]++)*+(?![{_LETTERS}0-9_])")
-_HAN = re.compile("[\u3400-\u9fff]+")
+_CAPITALISED = re.compile(rf"(?<=[{_LOWER},] ){_NAME}(?> {_NAME})*+(?![{_UPPER}0-9_])")
+_SHORT_CODE = re.compile("[A-Z][0-9]|[0-9][A-Z]")  # a model, a gate or a seat
+_NAMED_CODE = re.compile(rf"(?P<name>[{HAN}]{{2,8}}) ?(?P<code>{_SHORT_CODE.pattern})(?![A-Za-z0-9])")
+_UNSPACED = re.compile(f"[{KANA}{HAN}]+")
+_OTHER_LETTER = re.compile(rf"[^\W\x00-\x7f{KANA}{HAN}]")
 _PROPER_NOUNS = frozenset({"nr", "nrt", "nrfg", "ns", "nt"})
 _TRADE_NAME = "nz"  # the dictionary gives this tag to many common things too, so it counts only beside another noun
 _OLD_TEXT = re.compile(r"old(?![a-z])")  # the name of an argument: old_string, old_str, oldText
@@ -34,7 +40,6 @@ _REMOVED_LINE = re.compile(r"^-(?!-- )(.+)", re.M)
 _SEARCH_BLOCK = re.compile(r"^<{5,9} SEARCH\n((?>(?![<=]{5}).*\n)*+)={5}", re.M)
 _SHORTEST_LINE, _LONGEST_LINE = 12, 200  # a shorter line, such as `} else {`, is in every file
 _LINES_OF_AN_EDIT = 3  # so that one large edit does not outweigh many turns
-_HAN_AT_ONCE = 500  # characters; the tagger slows down on an endless sentence
 
 
 def plain(text: str) -> str:
@@ -58,7 +63,9 @@ def atoms(text: str) -> set[str]:
     """Keys for an index: a text that holds a value has all of the value's atoms."""
     found = set(_ATOM.findall(text))
     if not text.isascii():
-        found.update(pair for run in _HAN.findall(text) for pair in map(str.__add__, run, run[1:]))
+        found.update(pair for run in _UNSPACED.findall(text) for pair in map(str.__add__, run, run[1:]))
+        if _OTHER_LETTER.search(text):
+            found.update(filterfalse(str.isascii, SPACED_WORD.findall(text)))
     return found
 
 
@@ -77,13 +84,8 @@ def _joined(outside: str, inside: str) -> bool:
     return len(pair := outside + inside) == 2 and pair.isascii() and pair.isalnum()
 
 
-def in_prose(reply: Message, vocabulary: Set[str]) -> list[Spellings]:
-    """The values in the reply's text. `vocabulary` has the conversation's atoms: a word there is not a name."""
-    return _usable(_in_prose(plain(reply.text), vocabulary))
-
-
 def used_by(reply: Message, vocabulary: Set[str]) -> list[Spellings]:
-    """The values in the reply's text and in the arguments of its calls."""
+    """The values in the reply's text and calls. `vocabulary` has the conversation's atoms: a word there is no name."""
     found = list(_in_prose(plain(reply.text), vocabulary))
     for _, text in _arguments(reply):
         argument = plain(text).strip()
@@ -106,7 +108,7 @@ def edited_lines(reply: Message) -> Iterator[str]:
 
 def _usable(found: Iterable[Spellings]) -> list[Spellings]:
     values = ([_NO_CENTS.sub(r"\1", value) for value in spellings if len(value) <= _LONGEST] for spellings in found)
-    sized = (tuple(value for value in spellings if len(value) >= _SHORTEST) for spellings in values)
+    sized = (tuple(v for v in spellings if len(v) >= _SHORTEST or _SHORT_CODE.fullmatch(v)) for spellings in values)
     return list(dict.fromkeys(filter(None, sized)))
 
 
@@ -133,24 +135,29 @@ def _arguments(reply: Message) -> Iterator[tuple[str, str]]:
 
 
 def _in_prose(text: str, vocabulary: Set[str]) -> Iterator[Spellings]:
+    named = {} if text.isascii() else dict(_named_codes(text))
     for token in _TOKEN.findall(text):
         shouted = token.isalpha() and token.isupper() and token.lower() in vocabulary
         if len(token) <= _LONGEST and _UNLIKE_A_WORD.search(token) and not shouted:
-            yield (token,)
+            yield (named[token], token) if token in named else (token,)
     for name in _CAPITALISED.findall(text):
         if rare := [word for word in name.split() if word.lower() not in vocabulary]:
             yield (name, *rare)
-    if not text.isascii():
-        for run in _HAN.findall(text):
-            for start in range(0, len(run), _HAN_AT_ONCE):
-                yield from _chinese_names(run[start : start + _HAN_AT_ONCE])
+    for words in tagged(text):
+        yield from _chinese_names(words)
 
 
-def _chinese_names(clause: str) -> Iterator[Spellings]:
+def _named_codes(text: str) -> Iterator[tuple[str, str]]:
+    """Each short code that follows a Chinese noun, and the two together, as in a product's name."""
+    for found in _NAMED_CODE.finditer(text):
+        word, tag = next(tagged(found["name"]))[-1]
+        if tag.startswith("n"):
+            yield found["code"], text[found.end("name") - len(word) : found.end()]
+
+
+def _chinese_names(words: list[tuple[str, str]]) -> Iterator[Spellings]:
     """Each stretch of nouns that has a proper noun in it."""
-    import rjieba
-
-    for is_noun, stretch in groupby(rjieba.tag(clause), lambda tagged: tagged[1].startswith("n")):
+    for is_noun, stretch in groupby(words, lambda word: word[1].startswith("n")):
         nouns = list(stretch) if is_noun else []
         proper = [word for word, tag in nouns if tag in _PROPER_NOUNS]
         if proper or (len(nouns) > 1 and any(tag == _TRADE_NAME for _, tag in nouns)):

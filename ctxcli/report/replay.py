@@ -1,139 +1,138 @@
-"""`ctx replay` in the terminal: the answer and its command, then the rows that matter."""
+"""`ctx replay` in the terminal: the verdict and its command, the rows that matter, then any closer looks."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
-from rich.table import Table
+from rich.console import Console
+from rich.padding import Padding
 
-from ctxcli.replaying.recommendation import expense
 from ctxcli.replaying.result import CAVEAT, Replay
-from ctxcli.report import replay_details as details
-from ctxcli.report.figures import decimals, money
-from ctxcli.report.replay_words import answer, cautions, heading, mode, share, short_label, versus
+from ctxcli.replaying.rows import LostFact
+from ctxcli.replaying.trimmed_turn import MessageDetail, TurnDetail
+from ctxcli.report.curves import line_chart
+from ctxcli.report.figures import counted
+from ctxcli.report.replay_summary import Cells, Summary, name_of, summarise
 from ctxcli.report.safe import excerpt, printable
 from ctxcli.report.terminal import console, table
 
-_FEW_LINES = 6
-_DETAILS_ONLY = (">cached", ">uncached", ">peak", ">facts")
-_SPARE = (">cached", ">facts", ">uncached", ">summaries", ">peak", ">sent", ">net cost")  # first to go when narrow
-_MEANINGS = {
-    "cuts": "stable cuts seldom and keeps the prompt cache; per turn cuts at every request",
-    ">net cost": "with fetching again what an agent needed and lacked",
-    ">facts kept": "of the values and names that a reply used from earlier messages",
-    ">user kept": "of the user's earlier words, in trimmed requests",
-    ">over": "requests that do not fit",
-}
+_FEW_LINES, _FEW_CURVES = 6, 3
+_DETAILS_ONLY = (">cached", ">uncached", ">peak")
+_SPARE = (*_DETAILS_ONLY, ">summaries", ">sent")  # first to go when narrow
+_STYLES = {"kept": "green", "shortened": "yellow", "merged": "yellow", "added": "cyan", "dropped": "red"}
 
 
-def show(result: Replay, focus: Sequence[int], named: bool, in_full: bool) -> None:
-    """`focus` are the rows that get a closer look, and `named` says that the user chose the strategies."""
-    out, advice = console(), result.recommendation
-    if result.differences:
-        details.show_differences(out, result.differences)
+def show(result: Replay, in_full: bool) -> None:
+    out, summary = console(), summarise(result)
+    if summary.gate:
+        out.print(summary.gate, style="bold")
+        _print_table(out, summary.differences)
     else:
-        for number, line in enumerate(answer(result)):
-            out.print(line, style=None if number else "bold")
-        if advice.within_budget is not None:
-            out.print(f"\n  {printable(result.command(result.rows[advice.within_budget]))}", soft_wrap=True)
-    out.print("\n" + "\n".join(heading(result)) + "\n")
-    every = lines_of(result)
-    lines = every if in_full or named else _few(result, every)
-    made, columns = _table(result, lines, out.width, in_full)
-    out.print(made)
-    out.print(legend(result, lines, columns), style="dim")
-    if notes := [] if result.differences else cautions(result):
-        out.print("\n" + "\n".join(notes))
+        out.print(f"{summary.verdict}: {summary.grounds[0]}", style="bold")
+        out.print(*summary.grounds[1:], sep="\n")
+        if summary.command:
+            out.print(f"\n  {summary.command}", soft_wrap=True)
+    out.print("", *summary.about, sep="\n")
+    _show_rows(out, result, summary, in_full)
+    _print_table(out, summary.by_model, f"{summary.labels[result.recommendation.choice or 0]}, by model")
+    if summary.cautions and not summary.gate:
+        out.print("", *summary.cautions, sep="\n")
+    for index in result.focus:
+        if in_full:
+            _print_table(out, summary.stages[index], f"The stages of {summary.labels[index]}")
+        if detail := result.kept[0].played[index].detail:
+            _show_turn(out, summary.labels[index], detail)
     if in_full:
-        details.show_stages(out, result, focus)
-        details.show_curves(out, result)
-    for index, turn in result.turns.items():
-        details.show_turn(out, short_label(result.rows[index], result), turn)
+        _show_curves(out, result, summary)
     if result.plan.list_lost:
-        details.show_lost(out, result)
-    details.show_answers(out, result.answers or ())
+        _show_lost(out, result, summary.labels)
+    for title, sides in summary.answers:
+        _print_table(out, [{name: side[part] for name, side in sides.items()} for part in (0, 1)], title)
     out.print(f"\n{CAVEAT}", style="dim")
     if not in_full:
-        rows = f"all {len(result.rows)} rows, " * (len(lines) < len(every))
-        out.print(f"--details shows {rows}each stage's work and charts; --lost, what was forgotten.", style="dim")
+        out.print("--details shows every row, each stage's work and a chart; --lost, what was forgotten.", style="dim")
 
 
-def lines_of(result: Replay) -> list[list[int]]:
-    """No trimming, then the rest from the cheapest up. Strategies that did just the same share a line."""
-    rows, spent = result.rows, expense(result.rows)
-    alike: dict[tuple[object, ...], list[int]] = {}
-    for index in sorted(range(1, len(rows)), key=lambda index: (spent(rows[index]), -rows[index].facts_kept)):
-        figures = rows[index].figures() | {"name": None, "user_kept": rows[index].user_kept}
-        alike.setdefault(tuple(figures.values()), []).append(index)
-    return [[0], *alike.values()]
+def _print_table(out: Console, lines: Sequence[Cells], title: str = "", marked: int | None = None) -> None:
+    if lines:
+        made = table(*lines[0])
+        for index, line in enumerate(lines):
+            made.add_row(*line.values(), style="bold green" if index == marked else None)
+        out.print(f"\n{title}" if title else "", style="bold")
+        out.print(made)
 
 
-def _few(result: Replay, lines: list[list[int]]) -> list[list[int]]:
-    """No trimming, the choice, the cheapest, those that keep most, other unbeaten rows, and then their rivals."""
-    rows, advice, trimming = result.rows, result.recommendation, [index for line in lines[1:] for index in line]
-    wanted = [0, advice.within_budget, *trimming[:1]]
-    wanted += [max(trimming, key=lambda i: getattr(rows[i], n), default=0) for n in ("facts_kept", "user_kept")]
-    wanted += sorted(advice.unbeaten, key=lambda index: -rows[index].facts_kept)
-    numbers = dict.fromkeys(number for index in wanted + trimming for number, line in enumerate(lines) if index in line)
-    return [lines[number] for number in sorted(list(numbers)[:_FEW_LINES])]
-
-
-def cells(result: Replay, line: Sequence[int]) -> dict[str, str]:
-    """A line of the table, by heading. A heading that starts with ">" is of figures."""
-    rows, advice = result.rows, result.recommendation
-    row, none = rows[line[0]], rows[0]
-    places = decimals(min(other.cost_usd or 0 for other in rows))
-    made = {
-        "": "*" * (line[0] in advice.unbeaten) + "!" * (line[0] in advice.dearer) + "~" * row.sampled,
-        "strategy": ", ".join(excerpt(rows[index].name) for index in line),
-        "cuts": mode(row.stable) if row.trims else "",
-        ">budget": f"{row.max_tokens:,}" if row.trims else "",
-        ">sent": f"{row.input_tokens:,}",
-        ">cached": f"{row.cached_tokens / max(1, row.input_tokens):.0%}",
-        ">uncached": money(row.uncached_cost_usd, places),
-        ">summaries": money(row.summary_cost_usd) if row.summary_calls else "",
-        ">cost": money(row.cost_usd, places),
-        ">net cost": money(row.net_cost_usd, places),
-        ">vs none": versus(row, none) if row.trims else "",
-        ">peak": f"{row.peak_tokens:,}",
-        ">over": f"{row.overflows:,}",
-        ">facts": f"{row.facts_kept:,}/{row.facts_needed:,}",
-        ">facts kept": share(row.retention),
-        ">user kept": share(row.user_kept),
-        ">expected": f"{row.expectations_met:,}/{row.expectations:,}",
-    }
-    needless = {
-        ">budget": len(result.plan.budgets) < 2,
-        ">cached": not result.cached,
-        ">uncached": not result.cached or none.cost_usd is None,
-        ">summaries": not any(other.summary_calls for other in rows),
-        ">net cost": not any(other.refetch_cost_usd for other in rows),
-        ">over": not any(other.overflows for other in rows),
-        ">expected": not none.expectations,
-    }
-    return {name: text for name, text in made.items() if not needless.get(name)}
-
-
-def _table(result: Replay, lines: Sequence[list[int]], width: int, in_full: bool) -> tuple[Table, list[str]]:
-    """The table, and the columns that it had room for."""
-    texts = [cells(result, line) for line in lines]
-    columns = [name for name in texts[0] if in_full or name not in _DETAILS_ONLY]
-    widths = {name: max(len(name.lstrip(">")), *(len(text[name]) for text in texts)) for name in columns}
-    widths["strategy"] = max(8, min(20, max(len(word) for text in texts for word in text["strategy"].split())))
+def _show_rows(out: Console, result: Replay, summary: Summary, in_full: bool) -> None:
+    advice, every = result.recommendation, in_full or result.plan.named
+    lines = [one for at, one in enumerate(summary.lines) if every or at < _FEW_LINES or advice.choice in one.rows]
+    widths = {name: max(len(name) - 1, *(len(line.cells[name]) for line in lines)) + 2 for name in lines[0].cells}
+    widths["strategy"] = min(14, widths["strategy"])  # it can wrap
     for spare in _SPARE:
-        if spare in columns and sum(widths[name] + 2 for name in columns) - 2 > width:
-            columns.remove(spare)
-    made = table(*columns)
-    made.columns[0].no_wrap = made.columns[2].no_wrap = True
-    for line, text in zip(lines, texts, strict=True):
-        chosen = result.recommendation.best in line
-        made.add_row(*(text[name] for name in columns), style="bold green" if chosen else None)
-    return made, columns
+        if sum(widths.values()) > out.width or (spare in _DETAILS_ONLY and not in_full):
+            widths.pop(spare, None)
+    chosen = (at for at, line in enumerate(lines) if advice.worthwhile and advice.choice in line.rows)
+    _print_table(out, [{name: line.cells[name] for name in widths} for line in lines], marked=next(chosen, None))
+    marks = "".join(line.cells[""] for line in lines)
+    legend = [f"{name.lstrip('>')}: {text}" for name, text in summary.meanings.items() if name in (*widths, *marks)]
+    out.print(*legend, *[f"score: {summary.rule}"] * bool(summary.rule), sep="\n", style="dim")
 
 
-def legend(result: Replay, lines: Sequence[list[int]], columns: Sequence[str]) -> str:
-    """What the marks of these lines, and these columns, mean."""
-    spent = "cost" if result.recommendation.priced else "tokens sent"
-    marks = {"*": f"no other row beats it on both {spent} and facts kept"}
-    marks |= {"!": "it sends fewer tokens than none, but costs more", "~": "estimated from a sample of turns"}
-    used = "".join(cells(result, line)[""] for line in lines)
-    explained = [f"{mark} {meaning}" for mark, meaning in marks.items() if mark in used]
-    return "\n".join(explained + [f"{name.lstrip('>')}: {_MEANINGS[name]}" for name in columns if name in _MEANINGS])
+def _show_curves(out: Console, result: Replay, summary: Summary) -> None:
+    """The tokens of each request of the costliest conversation, untrimmed and under the best few rows."""
+    conversation, shown = result.kept[0], [line.rows[0] for line in summary.lines[: _FEW_CURVES + 1]]
+    if len(shown) > 1 and len(conversation.played[0].tokens) > 1:
+        curves = {summary.labels[index]: conversation.played[index].tokens for index in shown}
+        title = f"Tokens per request in {name_of(conversation.heading)}"
+        out.print()
+        out.print(line_chart(curves, out.width, title=title, limit=result.rows[shown[1]].max_tokens))
+
+
+def _show_lost(out: Console, result: Replay, labels: Sequence[str]) -> None:
+    """Each row in focus has its own list, so that each fact has one reason."""
+    for index in result.focus or [0]:
+        row, turns = result.rows[index], defaultdict[tuple[str, int], list[LostFact]](list)
+        found = counted(row.facts_needed, "needed fact")
+        out.print(f"\n{labels[index]} loses {len(row.lost) or 'none'} of the {found} found", style="bold")
+        for lost in row.lost:
+            turns[lost.conversation, lost.turn].append(lost)
+        for conversation, places in groupby(turns, lambda place: place[0]):
+            lines = [f"\n{name_of(result.headings[conversation])} (--id {conversation})"] * (result.conversations > 1)
+            for place in places:
+                lines.append(f"Turn {place[1]}: {turns[place][0].question}")
+                for lost in turns[place]:
+                    lines.append(f"  {excerpt(lost.fact, 200)}{' (expected)' * lost.expected}: {lost.reason}")
+                    if lost.source_role:
+                        lines.append(f"    message {lost.source_message} ({lost.source_role}): {lost.source_text}")
+            out.print(printable("\n".join(lines)), soft_wrap=True)
+
+
+def _show_turn(out: Console, name: str, view: TurnDetail) -> None:
+    def about(line: MessageDetail) -> str:
+        return f"{f'message {line.message}, ' if line.message else ''}{line.role}, {counted(line.tokens, 'token')}"
+
+    def why(line: MessageDetail) -> str:
+        return printable(f" by {line.stage}: {line.reason}") if line.stage else ""
+
+    def quote(text: str) -> None:
+        if out.is_terminal:
+            out.print(Padding.indent(printable(text), 4))
+        else:  # unwrapped, for grep
+            out.print("\n".join(f"    {line}" for line in printable(text).split("\n")), soft_wrap=True)
+
+    size = f"{view.tokens:,} of {view.untrimmed_tokens:,} tokens" + ("" if view.fits else ", untrimmed: it cannot fit")
+    out.print(
+        f"\nTurn {view.turn} with {name}: {size}\n\nDropped: {counted(len(view.dropped), 'message')}", style="bold"
+    )
+    for reason, lines in groupby(view.dropped, why):
+        out.print(f" {reason}", style=_STYLES["dropped"])
+        for line in lines:
+            out.print(f"    {about(line)}: {excerpt(line.text, 200)}", no_wrap=True, overflow="ellipsis")
+    out.print(f"\nSent: {counted(len(view.sent), 'message')}", style="bold")
+    for line in view.sent:
+        out.print(f"  {about(line)}, {line.fate}{why(line)}", style=_STYLES[line.fate])
+        quote(line.text)
+    out.print("\nThe recorded reply", style="bold")
+    quote(view.reply)
+    lost = {one.fact: f"lost, as {one.reason}" for one in view.lost}
+    for fact in view.needed:
+        out.print(f"  needed {excerpt(fact, 200)}: {lost.get(fact, 'kept')}", style="red" if fact in lost else "green")

@@ -8,11 +8,10 @@ import tomli_w
 from ctxcli.core.config import Config
 from ctxcli.core.transcript import Json
 from ctxcli.engine.strategies import stage_entry
-from ctxcli.replaying.baseline import VERSION
-from ctxcli.replaying.result import CAVEAT, Replay
+from ctxcli.replaying.result import CAVEAT, VERSION, Replay
 from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
 from ctxcli.report.figures import counted, money, price
-from ctxcli.report.replay_words import against, label, model_names, share, too_small
+from ctxcli.report.replay_words import against, dearer_models, label, model_names, price_warnings, share, too_small
 from ctxcli.report.safe import excerpt
 from ctxcli.settings.config import is_setting
 
@@ -27,7 +26,7 @@ def tuning_toml(tuning: Tuning, settings: dict[str, Any], config: Config) -> str
         f"Best of {tuning.tried:,} tried: {label(tuning.searched.rows[1])}.",
         _outcome("Searched", tuning.searched),
         *([_outcome("Held out", tuning.held_out)] if tuning.held_out else []),
-        *(f"Caution: {caution}." for caution in cautions(tuning)),
+        *(f"Caution: {caution}." for caution in (*cautions(tuning), *price_warnings(tuning.searched))),
         CAVEAT,
     ]
     if passed := [f"--{name.replace('_', '-')}" for name in settings if not is_setting(name)]:
@@ -68,7 +67,9 @@ def cautions(tuning: Tuning) -> list[str]:
     if not tuning.found:
         tried = f"none of the {tuning.tried:,} tried meets the goal of {_goal(tuning.goal)}"
         if winner.budget_too_small:
-            return [f"{tried}: {too_small(winner.overflows, winner.requests)}. Raise --max-tokens."]
+            return [f"{tried}: {too_small(winner)}. Raise --max-tokens."]
+        if unmet := winner.unmet + (tuning.held_out.rows[1].unmet if tuning.held_out else 0):
+            return [f"{tried} and your expectations. The nearest is {label(winner)}, which misses {unmet:,}."]
         return [f"{tried}. The nearest is {label(winner)}. {_outcome('Searched', tuning.searched)}"]
     found = []
     if tuning.held_out is None:
@@ -83,6 +84,8 @@ def cautions(tuning: Tuning) -> list[str]:
         fault = f"keeps only {share(winner.user_kept)} of the user's words and " * (winner.user_kept < 0.5)
         best = f"{fault}{against(winner, none)}" if winner.trimmed_requests else "trims nothing"
         found.insert(0, f"trimming is not worth it here: the best setting that meets the goal {best}")
+    if dearer := dearer_models(winner, none):
+        found.append(f"the winner costs more than not trimming on {dearer}")
     if winner.sampled:
         found.append("the winner's figures are estimated from a sample of turns; --exact trims every one")
     if winner.overflows:
@@ -107,5 +110,5 @@ def _outcome(side: str, result: Replay) -> str:
 def _side(result: Replay) -> Json:
     none, winner = result.rows
     untrimmed, figures = (row.figures() | row.rounded("net_cost_usd", "user_kept") for row in (none, winner))
-    figures |= winner.rounded("retention_error")
+    figures |= winner.rounded("retention_error") | {"by_model": winner.models_json()}
     return {"conversations": result.conversations, "none": untrimmed, "winner": figures}

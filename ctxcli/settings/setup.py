@@ -145,7 +145,7 @@ def with_store_and_summary_model(
     """A replay's plan, with the user's memory as it stands, and with the prices of the model that summarises."""
     if memory.user_id is not None and (store := memory.open(read_only=True)):
         options = replace(plan.options, memory=store.load(memory.user_id), memory_tokens=memory.memory_tokens)
-        plan = replace(plan, options=options)
+        plan = replace(plan, options=options, user=memory.user_id)
         warn("memory is read as it stands now; if these logs fed it, retention is overstated")
     if not (name := llm.summarizer):
         return plan

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from ctxcli.replaying import recording, sampling
+from ctxcli.replaying import play
+from ctxcli.replaying import result as result_module
 from ctxcli.report.html import page as page_module
 from tests.builders import assistant, calling, jsonl, result, user
 from tests.pages.conftest import rows, settled, traces
@@ -168,7 +169,7 @@ def test_tied_strategies_keep_the_axes_to_what_is_possible(visit):
 
 
 def test_sampling_is_said_and_the_recommended_row_still_has_every_turn(visit, monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLED_ABOVE", 50)
+    monkeypatch.setattr(play, "SAMPLED_ABOVE", 50)
     page = visit("replay", *WINDOW, "--max-tokens", 400, "-m", "unpriced", stdin=support_chat(turns=75))
     assert "The cost is unknown." in page.text_content("#costs")
     assert "estimated from a sample" in page.inner_text("header")
@@ -182,7 +183,7 @@ def test_sampling_is_said_and_the_recommended_row_still_has_every_turn(visit, mo
 
 def test_conversations_that_do_not_fit_on_the_page_are_owned_up_to(ctx, monkeypatch):
     log = jsonl([*({"id": f"talk{n}", "messages": small_talk(25 + n)} for n in range(5)), forgetful("forgets")])
-    monkeypatch.setattr(recording, "_MOST_TURNS", 100)
+    monkeypatch.setattr(result_module, "_MOST_TURNS", 100)
     ctx("replay", *WINDOW, "--html", "few.html", stdin=log)
     options = "".join(f"<option>{name}</option>" for name in ("talk4", "talk3", "talk2", "forgets"))
     assert f"{options}</select>" in Path("few.html").read_text("utf-8")

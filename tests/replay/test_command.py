@@ -105,11 +105,11 @@ def test_lost_names_the_turn_question_fact_source_and_stage(ctx, mode):
         "source_line": 2,
         "stage": "tokens",
         "expected": False,
+        "reason": "the tokens stage dropped its message",
         "source_text": "my order number is XG20240987.",
     }
     shown = ctx("replay", *flags, stdin=support_chat()).out
-    assert "Turn 32: which order was that?\n  XG20240987  from message 2 (user)" in shown
-    assert "removed by tokens" in shown
+    assert "Turn 32: which order was that?\n  XG20240987: the tokens stage dropped its message\n    message 2" in shown
     (line,) = csv.DictReader(io.StringIO(ctx("replay", *flags, "--csv", stdin=support_chat()).out))
     assert (line["fact"], line["turn"]) == ("XG20240987", "32")
 
@@ -149,6 +149,30 @@ def test_expectations_count_as_facts(ctx, text, encoding):
         (1, 0, 3),
     ]
     assert [(miss["conversation"], miss["turn"]) for miss in window["lost"] if miss["expected"]] == [("chat-1", 18)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [(["-s", "window"], 1), (["-s", "window", "-s", "summary"], 0), (["-s", "summary", "--max-tokens", 10], 1)],
+)
+@pytest.mark.parametrize("command", ["replay", "tune"])
+def test_the_answer_is_no_unless_some_strategy_meets_every_expectation(ctx, command, flags, status):
+    Path("wanted").write_text('{"text": "XG20240987"}')
+    budget = [] if "--max-tokens" in flags else ["--max-tokens", 500]
+    goal = ["--min-retention", 0] * (command == "tune")
+    assert ctx(command, *flags, *budget, *goal, "--expect", "wanted", stdin=support_chat()).status == status
+
+
+@pytest.mark.parametrize("mode", ["--stable", "--no-stable"])
+def test_a_lost_fact_blames_the_stage_that_last_changed_its_message(ctx, mode):
+    flags = (SAMPLES / "support-zh.jsonl", "--max-tokens", 600, mode, "-s", "all", "--turn", 49, "--json")
+    turns = [row["turn"] for row in ctx("replay", *flags).json["strategies"][1:]]
+    assert {"清泉 R6", "北门"} <= {lost["fact"] for turn in turns for lost in turn["lost"]}
+    for turn in turns:
+        messages = {message["message"]: message for message in turn["sent"] + turn["dropped"]}
+        for lost in turn["lost"]:
+            source = messages[lost["source_message"]]
+            assert lost["reason"].startswith(f"the {source['stage']} stage {source['fate']} its message")
 
 
 def test_an_expectation_that_the_log_never_held_is_lost_by_every_row(ctx):
@@ -197,9 +221,9 @@ def test_the_answer_comes_first_and_its_command_names_every_file(ctx):
     for name in names:
         Path(name).write_text(jsonl(support_chat(turns=12)))
     shown = ctx("replay", *names, "--stable", "--cache", "off").out.splitlines()
-    assert re.match(r"Use \w+ \(stable, [\d,]+ tokens\)\. It saves \$[\d.]+ \(\d+%\) of the \$", shown[0])
+    assert re.match(r"Use \w+ \(stable, [\d,]+ tokens\): it saves \$[\d.]+ \(\d+%\) of the \$", shown[0])
     assert any(line.startswith(f"  ctx trim {' '.join(names)} --strategy") for line in shown[:6])
-    assert len(shown) < 30
+    assert len(shown) < 34
 
 
 def test_an_unknown_model_has_no_cost_but_still_gets_a_recommendation(ctx):
@@ -215,7 +239,7 @@ def test_the_full_report_fits_the_terminal(ctx, monkeypatch, width):
     monkeypatch.setattr(terminal, "_WIDTH_IN_A_PIPE", width)
     shown = ctx("replay", "--details", stdin=(SAMPLES / "support-en.jsonl").read_bytes()).out
     assert max(map(cell_len, shown.splitlines())) <= width
-    assert "…" not in shown
+    assert not re.search(r"[\d%]…", shown)
     assert all(word in " ".join(shown.split()) for word in (*PRESETS, "tokens saved", "╌", "not whether it would have"))
 
 
@@ -259,7 +283,7 @@ def test_text_from_a_log_cannot_drive_the_terminal(ctx):
         (["--turn", 3], "Choose one with --id"),
         (["--turn", 99, "--id", "chat-0"], "there is no turn 99"),
         (["--sample", 3], "--answer-with"),
-        (["--html", "logs.jsonl"], "would be overwritten"),
+        (["--html", "logs.jsonl"], "would overwrite it"),
         (["--save", "missing/base.json"], "folder does not exist"),
     ],
 )

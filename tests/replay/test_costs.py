@@ -136,23 +136,6 @@ def test_a_baseline_without_a_basis_is_compared_by_recounting(ctx, recorded):
     assert ctx("replay", "run.jsonl", "--baseline", "base.json", "--max-tokens", 9000).status == 1
 
 
-def test_a_baseline_with_the_older_measure_warns_and_still_gates_cost(ctx):
-    line = "if retries > limit: return"
-    edit = calling("z", arguments={"old_string": line})
-    Path("run.jsonl").write_text(jsonl([run()[0], calling("a"), result("a", line), *run()[1:-1], edit]))
-    ctx("replay", "run.jsonl", *FLAGS, "--save", "base.json")
-    saved = json.loads(Path("base.json").read_text())
-    saved["strategies"][1]["facts_kept"] = saved["strategies"][1]["facts_needed"]
-    gate = ("replay", "run.jsonl", "--baseline", "base.json")
-    Path("base.json").write_text(json.dumps(saved))
-    assert ctx(*gate).status == 1
-    del saved["retention_measure"]
-    Path("base.json").write_text(json.dumps(saved))
-    done = ctx(*gate)
-    assert done.status == 0 and "Save it again" in done.err
-    assert ctx(*gate, "--max-tokens", 9000).status == 1
-
-
 def test_the_hidden_prompt_stays_where_the_client_removed_what_the_log_still_shows(recorded):
     def capped(usage):
         return {"prompt_tokens": min(usage["prompt_tokens"], HIDDEN + 2000), "completion_tokens": 1}

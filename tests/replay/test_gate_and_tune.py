@@ -71,6 +71,44 @@ def test_a_bad_baseline(ctx, saved, damage, cause):
     assert cause in done.err
 
 
+def test_a_baseline_with_expectations_cannot_pass_without_them(ctx, saved):
+    Path("wanted").write_text('{"text": "XG20240987"}')
+    assert (
+        ctx("replay", "chat.jsonl", "-s", "ours", "--stable", "--expect", "wanted", "--save", "base.json").status == 0
+    )
+    assert gate(ctx, "--expect", "wanted") == (0, [[], []])
+    assert gate(ctx) == (1, [["expectations"], ["expectations"]])
+
+
+def test_a_worse_run_does_not_replace_its_baseline(ctx, saved):
+    assert gate(ctx, "-s", "window", "--save", "base.json")[0] == 1
+    assert json.loads(Path("base.json").read_text()) == saved
+
+
+def test_a_saved_result_holds_no_pinned_text_but_notices_when_it_changes(ctx, saved):
+    ctx("replay", "chat.jsonl", "-s", "ours", "--stable", "--pin", "name=Priya", "--save", "base.json")
+    assert "Priya" not in Path("base.json").read_text()
+    same, other = (
+        ctx("replay", "chat.jsonl", "--baseline", "base.json", "--pin", f"name={n}") for n in ("Priya", "Al")
+    )
+    assert ("was made with" in same.err, "was made with" in other.err) == (False, True)
+
+
+def test_a_baseline_with_an_older_measure_is_gated_by_replaying_its_own_stages(ctx, saved):
+    rows = [row | {"facts_needed": 7, "facts_kept": 7} for row in saved["strategies"]]
+    Path("base.json").write_text(json.dumps(saved | {"retention_measure": 2, "strategies": rows}))
+    assert "Save it again" in ctx("replay", "chat.jsonl", "--baseline", "base.json").err
+    assert gate(ctx) == (0, [[], []])
+    Path("ctx.toml").write_text(OURS.format("window"))
+    assert gate(ctx) == (1, [[], ["retention"]])
+
+
+def test_an_older_baseline_imports_nothing(ctx, saved):
+    rows = [row | {"facts_needed": 7, "pipeline": [{"Name": "no_such_module:Stage"}]} for row in saved["strategies"]]
+    Path("base.json").write_text(json.dumps(saved | {"retention_measure": 2, "strategies": rows}))
+    assert gate(ctx) == (0, [[], []])
+
+
 SEARCH = ("-s", "window", "-s", "summary", "--stable")
 
 

@@ -11,6 +11,7 @@ from ctxcli.formats import read_value
 from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.plan import Plan
 from ctxcli.replaying.run import completed, replay_logs
+from tests.builders import calling, result, user
 from tests.replay.logs import support_chat
 
 FLAGS = ("-s", "tokens", "--max-tokens", 1300)
@@ -25,7 +26,7 @@ def test_per_turn_rows_of_a_long_log_are_estimated_and_say_so(ctx):
     assert (sampled[0], sampled[2]) == (exact[0], exact[2])
     for name, margin in {"cost_usd": 0.02, "input_tokens": 0.02, "retention": 0.1, "user_kept": 0.1}.items():
         assert sampled[1][name] == pytest.approx(exact[1][name], rel=margin)
-    assert "Rows marked ~ are estimated from a sample of turns" in ctx("replay", *FLAGS, stdin=chat).out
+    assert "~: estimated from a sample of turns" in ctx("replay", *FLAGS, stdin=chat).out
 
 
 def test_a_stable_row_that_recalls_is_estimated_closely():
@@ -49,13 +50,22 @@ def test_few_needed_facts_are_all_checked():
     assert (row["sampled"], row["facts_needed"], row["facts_kept"]) == (True, 2, 0)
 
 
+def test_a_row_that_costs_far_more_than_not_trimming_is_only_estimated():
+    steps = [m for n in range(70) for m in (calling(f"c{n}"), result(f"c{n}", f"step {n}: " + "and more. " * 200))]
+    options = {"strategy": "tokens", "max_tokens": 20_000, "model": "claude-sonnet-4-5", "cache": "on"}
+    quick, exact = (ctxcli.replay([user("go"), *steps], **options, exact=way)["strategies"] for way in (False, True))
+    assert [row["sampled"] for row in quick] == [False, True, False]
+    assert quick[1]["cost_usd"] == pytest.approx(exact[1]["cost_usd"], rel=0.05)
+    assert quick[2]["cost_usd"] == exact[2]["cost_usd"]
+
+
 def test_listing_lost_facts_trims_every_turn():
     row = ctxcli.replay(made_up_chat(300), strategy="tokens", max_tokens=500, stable=False, lost=True)["strategies"][1]
     assert not row["sampled"]
     assert len(row["lost"]) == row["facts_needed"] - row["facts_kept"] > 0
 
 
-def test_progress_moves_at_every_turn_of_one_conversation():
+def test_progress_moves_after_each_row_of_one_conversation():
     shown = []
 
     @contextmanager
@@ -64,4 +74,4 @@ def test_progress_moves_at_every_turn_of_one_conversation():
 
     logs = Logs([read_value(made_up_chat(20))], watch=watch)
     replay_logs(logs, completed(logs, Plan(strategies=(PRESETS["tokens"],))))
-    assert shown == [(done, 40) for done in range(1, 41)]
+    assert shown == [(20, 40), (40, 40)]

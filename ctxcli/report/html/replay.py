@@ -1,99 +1,92 @@
 """The page of `ctx replay`."""
 
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ctxcli.core.transcript import Json
-from ctxcli.replaying.recommendation import expense
-from ctxcli.replaying.recording import Recording
+from ctxcli.replaying.play import PlayedConversation
 from ctxcli.replaying.result import CAVEAT, Replay
-from ctxcli.replaying.rows import Row
-from ctxcli.report import replay_details, replay_words
 from ctxcli.report.figures import decimals
 from ctxcli.report.html.page import packed, write_page
-from ctxcli.report.replay import cells, legend, lines_of
-from ctxcli.report.safe import printable
-
-# These come first, as a narrow screen shows no more.
-_DECIDING = ("", "strategy", "cuts", ">budget", ">vs none", ">facts kept", ">user kept", ">net cost", ">cost")
+from ctxcli.report.replay_summary import Line, name_of, summarise
+from ctxcli.report.safe import printable, tail
 
 
-def write_replay_page(path: Path, result: Replay, recordings: Sequence[Recording], warnings: Sequence[str]) -> None:
-    conversations = packed(map(_conversation, recordings))
-    shown, lines = recordings[: len(conversations)], lines_of(result)
-    best, keys = result.recommendation.within_budget, {one.key for one in shown}
-    table = [_line(result, line) for line in lines]
-    labels = [replay_words.short_label(row, result) for row in result.rows]
+def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings: Sequence[str]) -> None:
+    """`logs` are the paths that were read, which the tab's title names."""
+    summary, best = summarise(result), result.recommendation.choice or 0
+    conversations = packed(map(_conversation, result.kept))
+    shown = result.kept[: len(conversations)]
+    names = [name_of(one.heading) for one in shown]
+    names = [
+        f"{name} · {tail(PurePath(one.heading.id).name, 24)}" if Counter(names)[name] > 1 else name
+        for name, one in zip(names, shown, strict=True)
+    ]
+    lost = [[played.row.facts_needed - played.row.facts_kept for played in one.played] for one in shown]
+    files = ", ".join(PurePath(log).name or log for log in logs if log != "-")
     write_page(
         path,
         "replay",
         warnings,
         charts=True,
+        subject=names[0] if result.conversations == 1 else files or f"{result.conversations:,} conversations",
         result=result,
-        words=replay_words,
-        details=replay_details,
-        row_of=Row,
+        summary=summary,
         caveat=CAVEAT,
-        shown=shown,
-        labels=labels,
-        table=table,
-        legend=legend(result, lines, list(table[0]["cells"])),
-        forgotten=[(at, lost) for at, one in enumerate(shown) for lost in one.rows[best or 0].row.lost],
+        names=names,
+        forgotten=[(at, fact) for at, one in enumerate(shown) for fact in one.played[best].row.lost],
         data={
-            "best": best or 0,
-            "lines": table,
-            "labels": labels,
+            "best": best,
+            "lines": [_point(result, line) for line in summary.lines],
+            "labels": summary.labels,
             "budgets": [row.max_tokens for row in result.rows],
-            "spent": _spent_column(result, table[0]["cells"]),
+            "spent": next(name for name in summary.lines[0].cells if name.endswith("cost"))
+            if result.recommendation.rule.priced
+            else ">sent",
             "kept": ">facts kept" if result.rows[0].facts_needed else ">user kept",
-            "lost": [[len(played.row.lost) for played in one.rows] for one in shown],
-            "lostElsewhere": [
-                sum(one.lost[index] for one in result.figures if one.key not in keys) for index in range(len(labels))
-            ],
+            "lost": lost,
+            "lostInAll": [row.facts_needed - row.facts_kept for row in result.rows],
             "conversations": conversations,
         },
     )
 
 
-def _spent_column(result: Replay, columns: dict[str, str]) -> str:
-    return ">sent" if not result.recommendation.priced else ">net cost" if ">net cost" in columns else ">cost"
-
-
-def _line(result: Replay, line: list[int]) -> Json:
+def _point(result: Replay, line: Line) -> Json:
     """A line of the table, which is also a point of the chart."""
-    row, advice, texts = result.rows[line[0]], result.recommendation, cells(result, line)
-    return {
-        "rows": line,
-        "cells": {name: texts[name] for name in _DECIDING if name in texts} | texts,
+    row, advice = result.rows[line.rows[0]], result.recommendation
+    chosen = advice.choice in line.rows
+    return line._asdict() | {
+        "chosen": chosen,
         "symbol": "■" if not row.trims else "◆" if row.stable else "●",
-        "rank": "best" if advice.best in line else "unbeaten" if line[0] in advice.unbeaten else "beaten",
-        "spent": expense(result.rows)(row),
+        "rank": "best" if chosen and advice.worthwhile else "unbeaten" if line.rows[0] in advice.unbeaten else "beaten",
+        "spent": advice.rule.spent(row),
         "kept": row.user_kept if row.retention is None else row.retention,
     }
 
 
-def _conversation(one: Recording) -> Json:
-    costs = sorted(cost for cost in one.rows[0].costs if cost)
+def _conversation(one: PlayedConversation) -> Json:
+    recording, costs = one.recording, sorted(cost for cost in one.played[0].costs if cost)
+    assert recording
     return {
-        "lines": list(map(printable, one.lines)),
-        "texts": list(one.texts),
-        "messages": list(map(tuple, one.messages)),
-        "changes": [(*map(printable, words), messages) for *words, messages in one.changes],
-        "quotes": {str(line): text for line, text in one.quotes.items() if text is not None},
-        "contexts": one.contexts,
-        "turns": list(map(tuple, one.turns)),
+        "lines": list(map(printable, recording.lines)),
+        "texts": list(recording.texts),
+        "messages": list(map(tuple, recording.messages)),
+        "changes": [(*map(printable, words), messages) for *words, messages in recording.changes],
+        "contexts": recording.contexts,
+        "turns": list(map(tuple, recording.turns)),
         "places": decimals(costs[len(costs) // 2] if costs else 0),
         "rows": [
             {
                 "tokens": played.tokens,
                 "costs": played.costs,
                 "sampled": played.row.sampled,
-                "requests": {str(turn): tuple(request) for turn, request in requests.items()},
+                "requests": {str(turn): tuple(request) for turn, request in played.requests.items()},
                 "lost": [
-                    (lost.turn, printable(lost.fact), printable(lost.question), lost.source_message, lost.stage)
+                    (lost.turn, lost.source_message, *map(printable, (lost.fact, lost.question, lost.reason)))
                     for lost in played.row.lost
                 ],
             }
-            for played, requests in zip(one.rows, one.requests, strict=True)
+            for played in one.played
         ],
     }

@@ -1,15 +1,15 @@
-// A conversation is a `Recording` of replay/recording.py, whose tuples are arrays here.
+// A conversation is a `Recording` of replaying/recording.py, whose tuples are arrays here.
 const FATES = ["kept", "shortened", "quoted", "dropped"];
 const SYMBOLS = { "■": "square", "◆": "diamond", "●": "circle" };
 const MAP_TURNS = 150, MAP_MESSAGES = 500; // more would be finer than a screen shows
-const FOLDED_ABOVE = 400; // characters
+const FOLDED_ABOVE = 400, AROUND = 80; // characters
 let shown = {};
 
 const expand = (runs) => runs.flatMap((first, at) => (at % 2 ? [] : Array.from({ length: runs[at + 1] }, (_, step) => first + step)));
 const spread = (values, most) => (values.length <= most ? values : Array.from({ length: most }, (_, at) => values[Math.round((at * (values.length - 1)) / (most - 1))]));
 const textOf = (conversation, message) => expand(conversation.texts[message.text]).map((line) => conversation.lines[line]).join("\n");
 const heldTurns = (conversation, row) => turnsOf(conversation.turns).filter((turn) => !row || turn in conversation.rows[row].requests);
-const lostIn = (row) => row.lost.map(([turn, fact, question, source, stage]) => ({ turn, fact, question, source, stage }));
+const lostIn = (row) => row.lost.map(([turn, source, fact, question, reason]) => ({ turn, source, fact, question, reason }));
 
 function messageAt(conversation, index) {
   const [number, role, tokens, text, fate, original] = conversation.messages[index];
@@ -28,13 +28,12 @@ function requestAt(conversation, row, turn) {
     for (const index of expand(messages)) causes.set(index, { action, why: `${stage}: ${reason}` });
   }
   const sent = (row ? expand(recorded[0]) : history).map((index) => messageAt(conversation, index));
-  const notes = sent.filter((message) => message.fate === "added");
-  const quoted = new Set(notes.flatMap((message) => expand(conversation.texts[message.text]).map((line) => conversation.quotes[line])));
+  const quoted = new Set(expand(recorded?.[2] ?? []));
   const present = new Set(sent.map((message) => message.original));
   const removed = history.filter((index) => !present.has(index)).map((index) => messageAt(conversation, index));
-  for (const message of removed) message.fate = causes.get(message.index)?.action === "merged" ? "merged" : quoted.has(message.text) ? "quoted" : "dropped";
+  for (const message of removed) message.fate = causes.get(message.index)?.action === "merged" ? "merged" : quoted.has(message.index) ? "quoted" : "dropped";
   for (const message of [...sent, ...removed]) message.why = message.fate === "kept" ? undefined : causes.get(message.original)?.why;
-  return { sent, removed, history, needed, fits: recorded?.[2] ?? true, reply: messageAt(conversation, logged[length]) };
+  return { sent, removed, history, needed, fits: recorded?.[3] ?? true, reply: messageAt(conversation, logged[length]) };
 }
 
 const describe = (line) => `${line.symbol} ${line.rows.map((row) => data.labels[row]).join(", ")}: ${[data.spent, data.kept].map((name) => `${name.slice(1)} ${line.cells[name]}`).join(", ")}`;
@@ -114,12 +113,13 @@ function showLost(conversation, index, row) {
   const lost = lostIn(conversation.rows[row]);
   const names = document.querySelector("[name=conversation]").options;
   const others = data.lost.map((counts, at) => at !== index && counts[row] && [link({ conversation: at }, names[at].text), ` (${number(counts[row])}) `]).filter(Boolean);
-  const rows = lost.map((one) => [{}, link({ turn: one.turn, at: "turn" }, one.fact), number(one.turn), one.source ? number(one.source) : "none", one.stage, one.question]);
+  const elsewhere = data.lost.reduce((left, counts) => left - counts[row], data.lostInAll[row]);
+  const rows = lost.map((one) => [{}, link({ turn: one.turn, at: "turn" }, one.fact), number(one.turn), one.source ? number(one.source) : "none", one.reason, one.question]);
   byId("lost-facts").replaceChildren(element("div", {},
     note(`${data.labels[row]} lost ${counted(lost.length, "needed fact")} in ${conversation.rows[row].sampled ? "the sampled turns of " : ""}${names[index].text}.`, lost.length && " Choose one to see its whole message, and the request that lacked it."),
-    lost.length && table("Lost facts", { fact: "name", "needed at turn": "figure", "from message": "figure", "removed by": "", "the user had asked": "prose" }, rows),
+    lost.length && table("Lost facts", { fact: "name", "needed at turn": "figure", "from message": "figure", why: "prose", "the user had asked": "prose" }, rows),
     others.length && element("details", {}, element("summary", {}, `It also lost facts in ${counted(others.length, "other conversation")} on this page`), note(others)),
-    data.lostElsewhere[row] && note(`It lost ${number(data.lostElsewhere[row])} more in conversations that are not on this page.`),
+    elsewhere && note(`It lost ${number(elsewhere)} more in conversations that are not on this page.`),
   ));
 }
 
@@ -140,30 +140,44 @@ function showTurns(conversation, row) {
 
 function marked(text, facts) {
   const pattern = facts.map((fact) => fact.replace(/[^\p{L}\p{N}\s]/gu, (sign) => `\\u{${sign.codePointAt(0).toString(16)}}`)).sort((a, b) => b.length - a.length).join("|");
-  return pattern ? text.split(new RegExp(`(${pattern})`, "iu")).map((piece, at) => (at % 2 ? element("mark", {}, piece) : piece)) : text;
+  return pattern ? text.split(new RegExp(`(${pattern})`, "iu")).map((piece, at) => (at % 2 ? element("mark", {}, piece) : piece)) : [text];
 }
 
-// A long message is folded, unless it is a note or held a lost fact.
-function messageBox(conversation, message, facts = []) {
+// Text that is made only once it is opened.
+const disclosure = (summary, content) => element("details", { ontoggle: ({ target }) => target.children.length > 1 || target.append(content()) }, element("summary", {}, summary));
+
+// Each stretch of the text around one of the facts, or its start if it holds none.
+function preview(text, facts) {
+  const pieces = marked(text, facts);
+  if (pieces.length < 2) return `${text.slice(0, FOLDED_ABOVE / 2)}… `;
+  return pieces.map((piece, at) => {
+    const [head, tail] = [at > 0 ? AROUND : 0, at < pieces.length - 1 ? AROUND : 0];
+    return at % 2 || piece.length <= head + tail ? piece : `${piece.slice(0, head)} … ${piece.slice(piece.length - tail)}`;
+  });
+}
+
+// A long message is folded around its marked facts, unless it is a note. A shortened one can show its original.
+function messageBox(conversation, message, facts) {
   const text = textOf(conversation, message);
-  const whole = () => element("pre", message.fate === "lost" ? { tabIndex: 0 } : {}, marked(text, facts));
-  const state = { added: "a note by ctx", quoted: "quoted in a note", merged: "merged into the message before", shortened: `shortened by ${message.why ?? "ctx"}` }[message.fate];
+  const whole = (content) => () => element("pre", {}, marked(content, facts));
+  const state = { added: "a note by ctx", quoted: "a part is quoted in a note", merged: "merged into the message before", shortened: `shortened by ${message.why ?? "ctx"}` }[message.fate];
   const about = [message.number && `message ${number(message.number)}`, counted(message.tokens, "token"), state].filter(Boolean).join(" · ");
-  const folded = text.length > FOLDED_ABOVE && !["added", "lost"].includes(message.fate);
-  const summary = () => element("summary", {}, element("span", { className: "start" }, `${text.slice(0, FOLDED_ABOVE / 2)}… `), element("u", {}, "whole message"));
-  const body = folded ? element("details", { ontoggle: ({ target }) => target.children.length > 1 || target.append(whole()) }, summary()) : whole();
-  return element("div", { className: `message ${message.fate}` }, element("p", { className: "about" }, element("b", {}, message.role), ` · ${about}`), body);
+  const folded = text.length > FOLDED_ABOVE && message.fate !== "added";
+  const body = folded ? disclosure([element("span", { className: "start" }, preview(text, facts)), " ", element("u", {}, "whole message")], whole(text)) : whole(text)();
+  const original = message.fate === "shortened" && messageAt(conversation, message.original);
+  const before = original && Object.assign(disclosure(element("u", {}, `the original, ${counted(original.tokens, "token")}`), whole(textOf(conversation, original))), { className: "original" });
+  return element("div", { className: `message ${message.fate}` }, element("p", { className: "about" }, element("b", {}, message.role), ` · ${about}`), body, before);
 }
 
 function showRequest(conversation, row, turn) {
   const request = requestAt(conversation, row, turn);
   if (!request) return byId("request").replaceChildren(note("This strategy's figures for this turn are estimated from a sample, so its request was not made. Previous and Next go to sampled turns. With --exact, the page has every turn."));
   const lost = lostIn(conversation.rows[row]).filter((one) => one.turn === turn);
-  const box = (message) => messageBox(conversation, message);
+  const box = (message) => messageBox(conversation, message, []);
   const column = (id, title, children) => element("div", { id }, element("h3", {}, title), element("div", { className: "messages", role: "region", ariaLabel: title, tabIndex: 0 }, children));
   const sources = [...Map.groupBy(lost, (one) => one.source)].map(([source, group]) => {
     const index = request.history.find((at) => conversation.messages[at][0] === source);
-    const said = [...Map.groupBy(group, (one) => one.stage)].map(([stage, some]) => element("p", { className: "why bad" }, `Lost, ${source ? "removed by " : ""}${stage}: ${some.map((one) => one.fact).join(" · ")}`));
+    const said = [...Map.groupBy(group, (one) => one.reason)].map(([reason, some]) => element("p", { className: "why bad" }, `Lost, as ${reason}: ${some.map((one) => one.fact).join(" · ")}`));
     return [said, index !== undefined && messageBox(conversation, { ...messageAt(conversation, index), fate: "lost" }, group.map((one) => one.fact))];
   });
   const removed = request.removed.map((message, at) => [message.why && message.why !== request.removed[at - 1]?.why && element("p", { className: "why" }, `By ${message.why}`), box(message)]);
@@ -174,7 +188,6 @@ function showRequest(conversation, row, turn) {
     element("div", { className: "pair" }, column("sent", `Sent: ${counted(request.sent.length, "message")}`, request.sent.map(box)), column("removed", `Removed: ${counted(request.removed.length, "message")}`, removed)),
     element("div", { id: "reply" }, element("h3", {}, "The reply in the log"), messageBox(conversation, { ...request.reply, fate: "" }, lost.map((one) => one.fact))),
   ));
-  for (const text of document.querySelectorAll("#lacked pre")) text.scrollTop = (text.querySelector("mark")?.offsetTop ?? 0) - 80;
 }
 
 follow(async (conversation, index, choices) => {
