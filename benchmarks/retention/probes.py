@@ -3,7 +3,7 @@
 A set is a JSONL file. Each line is {"messages": [...], "probes": [...]}, in OpenAI's chat format. A probe is
 {"upto": N, "ask": "a question" or null, "needs": [...]}: the conversation is cut after N messages, the question is
 added, and each need should still be in the trimmed request. A need is a string, or a list of spellings of which one
-is enough.
+is enough. It may also have "misleads": [{"text": ..., "unless": ...}], for a text that must not be shown alone.
 """
 
 import json
@@ -18,20 +18,20 @@ Messages = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Probe:
-    conversation: int
     messages: Messages
     needs: list[list[str]]
+    misleads: list[dict[str, str]]
 
 
 def read_set(path: Path, most: int | None = None) -> list[Probe]:
     """At most `most` probes, spread evenly over the file."""
     probes = []
-    for number, line in enumerate(filter(str.strip, path.read_text("utf-8-sig").split("\n"))):
+    for line in filter(str.strip, path.read_text("utf-8-sig").split("\n")):
         case = json.loads(line)
         for probe in case["probes"]:
             question = [{"role": "user", "content": probe["ask"]}] if probe.get("ask") else []
             needs = [[need] if isinstance(need, str) else need for need in probe["needs"]]
-            probes.append(Probe(number, case["messages"][: probe["upto"]] + question, needs))
+            probes.append(Probe(case["messages"][: probe["upto"]] + question, needs, probe.get("misleads", [])))
     return probes[:: -(-len(probes) // most)] if most else probes
 
 
@@ -40,10 +40,12 @@ def text_of(messages: Messages) -> str:
     return "\n".join([*(str(message.get("content") or "") for message in messages), *calls])
 
 
-def retention(probes: list[Probe], trim: Callable[[Messages], Messages]) -> float:
-    """The mean share of the needs that is kept, in percent, over the probes that had to be trimmed."""
-    shares = []
+def retention(probes: list[Probe], trim: Callable[[Messages], Messages]) -> tuple[float, float]:
+    """Return the percentages of needs kept and of requests that mislead, over the probes that had to be trimmed."""
+    kept, misleading = [], []
     for probe in probes:
         if (sent := text_of(trim(probe.messages))) != text_of(probe.messages):
-            shares.append(mean(any(spelling in sent for spelling in need) for need in probe.needs))
-    return 100 * mean(shares or [1])
+            kept.append(mean(any(spelling in sent for spelling in need) for need in probe.needs))
+            if probe.misleads:
+                misleading.append(any(trap["text"] in sent and trap["unless"] not in sent for trap in probe.misleads))
+    return 100 * mean(kept or [1]), 100 * mean(misleading or [0])

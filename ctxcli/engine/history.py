@@ -46,7 +46,9 @@ class History:
         """All that a note could quote so far. Only the items that are new since the last call are read."""
         self._drop_catalogues_beyond(len(self.items))
         catalogue = self._catalogues.get(anchors) or self._catalogues.setdefault(anchors, Catalogue())
-        for item in self.items[len(catalogue.by_position) :]:
+        # A closing question is never quoted, and may yet be edited.
+        end = -1 if self.items and self.items[-1].kind is ItemKind.USER else None
+        for item in self.items[len(catalogue.by_position) : end]:
             command = command_in(self.items[item.position - 1].head.text) if item.kind is ItemKind.OBSERVATION else ""
             catalogue.add(self._memo.once(sources_of, item, anchors, self._memo.meter.texts, command))
         return catalogue

@@ -10,7 +10,7 @@ from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.notes.recall import recall_note
+from ctxcli.engine.notes.writing import recall_note
 from ctxcli.engine.pipeline import cut, prepared
 from ctxcli.engine.plugins import running
 from ctxcli.engine.settings import Settings

@@ -12,6 +12,7 @@ from ctxcli.core.prefixes import shared_prefix
 from ctxcli.core.transcript import Message
 from ctxcli.engine.agent.tools import leading_path, tool_use
 from ctxcli.engine.items import Item, ItemKind, is_failure
+from ctxcli.engine.notes.classifier import Side, evidence
 from ctxcli.engine.notes.layout import LABEL, TOOL, Line, day_of, read_note
 from ctxcli.engine.notes.records import Record, dump, read_quoted, read_result, records_of, write_call, write_records
 from ctxcli.engine.notes.sentences import GAP, LIST_ITEM, Span, sentence_spans
@@ -41,6 +42,7 @@ class Excerpt:
     part: Span | Record | None  # where it stands in its source; None for a call
     parent: int | None = None  # the excerpt of the same source without which this one could be misread
     anchored: bool = False  # it holds a match of one of the user's own patterns
+    evidence: float = 0.0  # the classifier's, for spoken words
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -144,11 +146,13 @@ def spoken_source(line: Line, count: Count, anchored: Collection[str] = ()) -> S
     text = line.text
     spans = sentence_spans(text)
     groups = _grouped(text, spans, count([text[start:end] for start, end in spans]))
+    side: Side = "assistant" if line.speaker == "assistant" else "user"
     excerpts = []
     for span, tokens, parent in groups:
         said = text[span[0] : span[1]]
         is_anchored = line.speaker == LABEL or any(value in said for value in anchored)
-        excerpts.append(Excerpt(said, tokens, terms(said), tuple(find_values(said)), span, parent, is_anchored))
+        values = tuple(find_values(said))
+        excerpts.append(Excerpt(said, tokens, terms(said), values, span, parent, is_anchored, evidence(side, said)))
     return Source(line, tuple(excerpts))
 
 

@@ -8,8 +8,10 @@ from itertools import groupby, pairwise
 from ctxcli.core.markers import REDACTED, Note
 from ctxcli.engine.edits import AddNote
 from ctxcli.engine.memo import Memo
+from ctxcli.engine.notes.catalogue import Catalogue
+from ctxcli.engine.notes.excerpts import anchor_matches, spoken_source
 from ctxcli.engine.notes.layout import Line, day_of, heading, render
-from ctxcli.engine.notes.selection import best_quotes, catalogue_of
+from ctxcli.engine.notes.selection import Selection, quotations
 from ctxcli.engine.notes.sentences import GAP, sentence_spans
 from ctxcli.engine.notes.terms import terms
 from ctxcli.engine.notes.values import Value, find_values
@@ -97,10 +99,17 @@ class _Candidates:
 
     def __init__(self, chooser: Chooser, quotes: Sequence[StoredQuote]) -> None:
         self._quotes = quotes
-        self._catalogue = catalogue_of(_lines(quotes, _RANKED_AS), chooser.memo, chooser.anchors)
+        self._catalogue = Catalogue()
+        memo = chooser.memo
+        for line in _lines(quotes, _RANKED_AS):
+            anchored = tuple(anchor_matches(line.text, chooser.anchors))
+            source = memo.once(spoken_source, line, memo.meter.texts, anchored)
+            self._catalogue.add([source] if source.excerpts else [])
 
     def best(self, room: int, query: str = "") -> list[StoredQuote | None]:
-        texts = best_quotes(self._catalogue, room, query)
+        selection = Selection(self._catalogue, room)
+        chosen = selection.choose(selection.values(self._catalogue.index.search(query)), room)
+        texts = {message.position: line.text for message, line in quotations(chosen).items()}
         return [_cut_to(quote, texts[place]) if place in texts else None for place, quote in enumerate(self._quotes)]
 
 

@@ -42,6 +42,7 @@ class Matches:
     own: _Scores = field(default_factory=dict)
     speakers: frozenset[str] = frozenset()  # those whom the question names
     coverage: float = 0.0  # the share of the question that the best match holds, from 0 for "go ahead" to 1
+    asked: dict[str, float] = field(default_factory=dict)  # the weight of each of the question's terms
 
 
 def date_terms(day: str) -> tuple[str, ...]:
@@ -102,7 +103,16 @@ class Index:
         }
         best = set(documents[max(own, key=own.__getitem__)].terms) | named
         coverage = sum([rarity for word, rarity in words.items() if word in best]) / max(1.0, sum(words.values()))
-        return Matches(boosted, own, frozenset(named), coverage)
+        return Matches(
+            boosted,
+            own,
+            frozenset(named),
+            coverage,
+            {
+                w: r * math.log(1 + (len(documents) - self.frequency(w) + 0.5) / (self.frequency(w) + 0.5))
+                for w, r in asked.items()
+            },
+        )
 
     def _bm25(self, asked: dict[str, float], limit: int, allowance: int) -> tuple[_Scores, _Scores]:
         """The score of each document and of each stretch."""

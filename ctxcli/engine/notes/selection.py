@@ -1,262 +1,117 @@
-"""Chooses the excerpts that are worth most within a number of tokens."""
+"""Turns a catalogue's excerpts into candidates for `pick`, and the chosen ones into the lines of a note."""
 
-import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
-from ctxcli.engine.memo import Memo
-from ctxcli.engine.notes import scoring
-from ctxcli.engine.notes.catalogue import Catalogue, Entry, Listed
-from ctxcli.engine.notes.excerpts import anchor_matches, spoken_source
+from ctxcli.engine.notes.catalogue import Catalogue
+from ctxcli.engine.notes.entries import Entry, IndexedMessage
 from ctxcli.engine.notes.layout import Line
 from ctxcli.engine.notes.search import Matches
+from ctxcli.engine.notes.signals import RequestSignals, score
+from ctxcli.engine.notes.values import CONTACT_KINDS
+from ctxcli.engine.pick import MUST_STAY, Candidate, pick
 
-Offer = tuple[list[Entry], scoring.Features]
-Wanted = Callable[[Entry], bool]
+Filter = Callable[[Entry], bool]
+Values = Mapping[Entry, float]
 
 _LINE_TOKENS, _DAY_TOKENS = 2, 8  # for a speaker, and for a date
-_FOR_ESSENTIALS = 0.5
-_LATEST_CONTACTS = 39
-_MISSES_BEFORE_STOPPING = 40
-_WHOLE_MATCH, _LONGEST_USERS_MATCH = 120, 10  # in tokens, and as a part of the room
-_TRUSTED = 0.3  # the coverage from which a search is taken to have found what the question is about
-_PLAINLY_NEEDED = 2  # matches that come before the user's other words
-_REPETITION = 1.5  # what an excerpt loses for each factor of e by which the request already says it
-_FOR_RECORDS = 0.5  # the share of the room that an agent's next call plainly needs
-_SCRAP = 4  # tokens
-_CONSIDERED = 6  # times the room, in tokens of candidates
+_SHORTLIST = 3  # times the room, in tokens of the best excerpts; it bounds the work of choosing
+_NEWEST = 40  # messages that are always on the shortlist
+_SHORT_EXCHANGE, _EXCHANGE_SHARE = 90, 0.15
+_SHORT_MESSAGE, _MESSAGE_SHARE = 60, 0.1
+_START_OF_A_REPLY = 3  # excerpts
 
 
 class Selection:
-    def __init__(
-        self, catalogue: Catalogue, room: int, found: Matches | None = None, shown: AbstractSet[int] = frozenset()
-    ) -> None:
-        """`found` is a search for the question, and `shown` the positions that the request still holds whole."""
-        self._catalogue, self.free, self._found, self._shown = catalogue, room, found or Matches(), shown
-        self._room, self._only_facts = room, False
-        self._taken: list[list[Entry]] = []  # each with what it cannot be shown without
-        self._chosen: dict[Listed, set[int]] = {}
-        self._days = {""}
-        self._offered: list[tuple[float, int, list[Entry]]] = []
-        self._discounts: dict[int, float] = {}
-        self._covered: set[str] = set()
-        question = catalogue.users[-1:]  # an excerpt is worth no less for sharing its words
-        for message in (message for position in shown for message in catalogue.by_position[position]):
-            if message not in question:
-                self._covered.update(*(entry.excerpt.terms for entry in message.entries))
+    """The choice of excerpts for one note of about `room` tokens. `is_shown` tells those that the request has."""
 
-    def add_essentials(self, share: float = _FOR_ESSENTIALS) -> None:
-        """Anchors; then, within a share of the room, the values that the user gave first, their contact details, and
-        the reply that their last message answers."""
-        leave = int(self.free * (1 - share))
-        for entry in self._catalogue.essentials + self._catalogue.contacts[-_LATEST_CONTACTS:][::-1]:
-            self._take([entry], 0 if entry.excerpt.anchored else leave)
-        if len(users := self._catalogue.users) > 1 and users[-1].position in self._shown:
-            before = self._catalogue.messages[users[-1].number - 1]
-            if not (before.is_tool or before.is_users):
-                self._take(before.entries, leave)
+    def __init__(self, catalogue: Catalogue, room: int, is_shown: Filter = lambda entry: False) -> None:
+        self.catalogue, self.room, self.is_shown = catalogue, room, is_shown
 
-    def add_each(self, entries: Iterable[Entry], share: float) -> None:
-        """These calls or records in turn, each if it fits within a share of the room."""
-        leave = int(self.free * (1 - share))
-        for entry in entries:
-            self._take([entry], leave)
+    def values(self, found: Matches, wanted: Filter | None = None) -> dict[Entry, float]:
+        """Return the value of each excerpt that has a chance. `found` is a search for the question."""
+        signals = RequestSignals(self.catalogue, found)
+        return {
+            entry: cost_of(entry) * math.exp(entry.score + score(signals.of(entry)))
+            for entry in self._shortlist(found, wanted)
+        }
 
-    def add_matches(self) -> None:
-        """Only what bears on the question."""
-        self._offered = self._ranked(self._catalogue.spoken[number] for number in self._found.scores)
-        self.fill()
+    def _shortlist(self, found: Matches, wanted: Filter | None) -> Iterable[Entry]:
+        def offered(entries: Iterable[Entry]) -> Iterator[Entry]:
+            return (entry for entry in filter(wanted, entries) if not self.is_shown(entry))
 
-    def add_users_words(self, wanted: Wanted | None = None) -> None:
-        """All of them, if they fit beside what the question plainly needs."""
-        said, tokens = [], 0
-        for message in reversed(self._catalogue.users):
-            said.append(entries := [entry for entry in filter(wanted, message.entries) if self._lacks(entry)])
-            if (tokens := tokens + self._cost(entries)) > self.free:
-                return
-        found = self._found
-        for number in heapq.nlargest(_PLAINLY_NEEDED, found.scores, key=found.scores.__getitem__):
-            if found.coverage >= _TRUSTED and self._comes_back_whole(message := self._catalogue.spoken[number]):
-                self._take(message.entries)
-        for_records = _FOR_RECORDS * self._room * self._catalogue.has_calls
-        if self._cost(self._with_context([entry for entries in said for entry in entries])) <= self.free - for_records:
-            for entries in said:
-                self._take(entries)
+        catalogue = self.catalogue
+        messages = [*(catalogue.spoken[number] for number in found.scores), *catalogue.messages[-_NEWEST:]]
+        listed = dict.fromkeys(offered(entry for message in messages for entry in message.entries))
+        for ranked in catalogue.ranked():
+            left = _SHORTLIST * self.room
+            for entry in offered(ranked):
+                listed[entry] = None
+                if (left := left - cost_of(entry)) < 0:
+                    break
+        return listed
 
-    def add_best(self, wanted: Wanted | None = None) -> None:
-        """Fill the note: the essentials, then the user's words, then whatever scores highest."""
-        self.add_essentials()
-        self.add_users_words(wanted)
-        self._offered = self._ranked(self.candidates(), wanted)
-        self.fill()
+    def choose(self, values: Values, budget: int, covered: Iterable[str] = ()) -> list[Entry]:
+        """Return the anchored excerpts and the most valuable others, with all that they require."""
+        return [item for item in pick(self.candidates(values), budget, covered) if isinstance(item, Entry)]
 
-    def add_facts(self) -> None:
-        """Fill the note with what holds values. A refusal may hold none, so each request brings its reply."""
-        self._only_facts = True
-        self.add_best(holds_facts)
+    def candidates(self, values: Values) -> list[Candidate[Entry | str]]:
+        """Return a candidate for each excerpt. Each requires the heading of its day, which is a candidate too."""
+        anchored = [entry for entry in self.catalogue.anchored if not self.is_shown(entry)]
+        values = {**values, **dict.fromkeys(anchored, MUST_STAY)}
+        made: dict[Entry | str, Candidate[Entry | str]] = {}
 
-    def candidates(self) -> list[Listed]:
-        """The messages that are worth scoring for this note."""
-        catalogue = self._catalogue
-        shown = sum([message.tokens for position in self._shown for message in catalogue.by_position[position]])
-        found = [catalogue.spoken[number] for number in self._found.scores]
-        return list(dict.fromkeys([*catalogue.promising(_CONSIDERED * self.free + shown), *found]))
+        def candidate(item: Entry | str) -> Candidate[Entry | str]:
+            if item in made:
+                return made[item]
+            if isinstance(item, str):
+                return made.setdefault(item, Candidate(item, _DAY_TOKENS, 0.0))
+            value, terms = values.get(item, 0.0), item.excerpt.terms
+            return made.setdefault(item, Candidate(item, cost_of(item), value, partial(required, item), terms))
 
-    def lines(self) -> list[Line]:
-        """What has been chosen, oldest first."""
-        lines, last = [], -1
-        for message in sorted(self._chosen, key=lambda m: (not m.source.line.is_recalled, m.number)):
-            line, chosen = message.source.line, self._chosen[message]
-            after_gap = line.after_gap or message.number != last + 1
-            lines.append(replace(line, text=message.source.quote(chosen), after_gap=after_gap))
-            last = message.number
-        return lines
+        def required(entry: Entry) -> list[Candidate[Entry | str]]:
+            day = entry.message.source.line.day
+            return [*map(candidate, self._context(entry)), *([candidate(day)] if day else [])]
 
-    def quotes(self) -> dict[int, str]:
-        """What has been chosen, by position."""
-        return {message.position: message.source.quote(chosen) for message, chosen in self._chosen.items()}
+        return [candidate(entry) for entry in values]
 
-    def give_back(self, tokens: int) -> None:
-        """Undo the last choices, until about this many tokens are free again."""
-        while self._taken and tokens > 0:
-            for entry in self._taken.pop():
-                self._chosen[entry.message].remove(entry.number)
-                tokens -= entry.excerpt.tokens
-                if not self._chosen[entry.message]:
-                    del self._chosen[entry.message]
+    def _context(self, entry: Entry) -> list[Entry]:
+        """Return the excerpts without which this one could mislead, unless the request shows them."""
+        message, parent = entry.message, entry.excerpt.parent
+        context = self.catalogue.replacements(entry)
+        if not message.is_tool:
+            context += self._same_exchange(entry)
+        context = [other for other in context if not self.is_shown(other)]
+        return context if parent is None else [*context, message.entries[parent]]
 
-    def offers(self, messages: Iterable[Listed], wanted: Wanted | None = None) -> Iterator[Offer]:
-        """What could be taken, each with the features that depend on this request."""
-        spoken, found = self._catalogue.spoken, self._found
-        matches = {spoken[n]: own for n, own in scoring.match_features(found).items()}
-        since_named = self._catalogue.since_named
-        newest = len(self._catalogue.messages)
-        for message in messages:
-            if message.position in self._shown:
-                continue
-            chosen = self._chosen.get(message, ())
-            entries = [entry for entry in filter(wanted, message.entries) if entry.number not in chosen]
-            features = matches.get(message, {})
-            if message.speaker in found.speakers:
-                features = features | {"named_speaker": 3}
-            if message.is_tool:
-                place = newest - message.number, message.calls_before, since_named(message.entries[0])
-                yield from (([entry], scoring.tool_features(*place, since_named(entry))) for entry in entries)
-                continue
-            if self._catalogue.has_calls and not message.is_users:  # such replies mostly restate what a tool returned
-                features = features | {"reply_beside_tools": 4, "reply_beside_tools_matches": 4 * ("match" in features)}
-            if entries and "match" in features and self._comes_back_whole(message):
-                yield entries, features
-            else:
-                yield from (([entry], features) for entry in entries if not _is_scrap(entry))
-
-    def _comes_back_whole(self, match: Listed) -> bool:
-        """A message that bears on the question is quoted whole unless it is long, and the user's may be longer."""
-        if match.is_users and match.tokens <= self._room // _LONGEST_USERS_MATCH:
-            return True
-        return self._found.coverage >= _TRUSTED and match.tokens <= _WHOLE_MATCH
-
-    def _ranked(self, messages: Iterable[Listed], wanted: Wanted | None = None) -> list[tuple[float, int, list[Entry]]]:
-        """A heap of the offers, best first."""
-        ranked = [
-            (-scoring.score(features) - sum([entry.score for entry in entries]) / len(entries), key, entries)
-            for key, (entries, features) in enumerate(self.offers(messages, wanted))
-        ]
-        heapq.heapify(ranked)
-        return ranked
-
-    def fill(self) -> None:
-        """Take the best of what was last offered. Each is worth less for what the request already says."""
-        ranked, discounts = self._offered, self._discounts
-        too_large: list[tuple[float, int, list[Entry]]] = []
-        while ranked and len(too_large) < _MISSES_BEFORE_STOPPING:
-            cost, key, entries = heapq.heappop(ranked)
-            fits_alone = entries[0].excerpt.tokens <= self.free
-            if not (needed := self._with_context(entries) if fits_alone else entries):
-                continue
-            if not fits_alone or (tokens := self._cost(needed)) > self.free:
-                too_large.append((cost, key, entries))
-                continue
-            discount = self._repetition(entries)
-            cost += discount - discounts.get(key, 0.0)
-            discounts[key] = discount
-            if ranked and cost > ranked[0][0] + 1e-9:
-                heapq.heappush(ranked, (cost, key, entries))
-            else:
-                self._add(needed, tokens)
-        for offer in too_large:
-            heapq.heappush(ranked, offer)
-
-    def _repetition(self, entries: list[Entry]) -> float:
-        said = {term: rarity for entry in entries for term, rarity in entry.excerpt.terms.items()}
-        unsaid = sum([rarity for term, rarity in said.items() if term not in self._covered])
-        return _REPETITION * math.log((sum(said.values()) + 0.1) / (unsaid + 0.1))
-
-    def _take(self, entries: list[Entry], leave: int = 0) -> None:
-        needed = self._with_context(entries)
-        if needed and (tokens := self._cost(needed)) <= self.free - leave:
-            self._add(needed, tokens)
-
-    def _add(self, entries: list[Entry], tokens: int) -> None:
-        self.free -= tokens
-        self._taken.append(entries)
-        for entry in entries:
-            self._chosen.setdefault(entry.message, set()).add(entry.number)
-            self._days.add(entry.message.source.line.day)
-            self._covered.update(entry.excerpt.terms)
-
-    def _lacks(self, entry: Entry) -> bool:
-        return entry.message.position not in self._shown and entry.number not in self._chosen.get(entry.message, ())
-
-    def _with_context(self, entries: list[Entry]) -> list[Entry]:
-        """The excerpts that are lacking, with all that they could mislead without."""
-        needed = [entry for entry in entries if self._lacks(entry)]
-        seen = set(needed)
-        for entry in needed:  # it grows as it is read
-            message, parent = entry.message, entry.excerpt.parent
-            context = self._catalogue.replacements(entry) + self._catalogue.answers(entry, self._only_facts)
-            context = list(filter(self._lacks, context))
-            if parent is not None and parent not in self._chosen.get(message, ()):
-                context.append(message.entries[parent])
-            needed += [other for other in dict.fromkeys(context) if other not in seen]
-            seen.update(context)
-        return needed
-
-    def _cost(self, entries: list[Entry]) -> int:
-        """An estimate of the tokens that these add to the note."""
-        tokens = 0
-        for message, own in groupby(entries, lambda entry: entry.message):
-            chosen = self._chosen.get(message, ())
-            if sizes := [entry.excerpt.tokens for entry in own if entry.number not in chosen]:
-                tokens += sum(sizes) + (len(sizes) + len(chosen) < len(message.entries))
-                if not chosen:
-                    tokens += _LINE_TOKENS + _DAY_TOKENS * (message.source.line.day not in self._days)
-        return tokens
+    def _same_exchange(self, entry: Entry) -> list[Entry]:
+        message, partner = entry.message, entry.message.partner
+        if partner and message.tokens + partner.tokens <= min(_SHORT_EXCHANGE, _EXCHANGE_SHARE * self.room):
+            return [*message.entries, *partner.entries]
+        together = message.entries if message.tokens <= min(_SHORT_MESSAGE, _MESSAGE_SHARE * self.room) else []
+        if partner and message.is_users and any(value.kind in CONTACT_KINDS for value in entry.excerpt.values):
+            return [*together, *partner.entries[:_START_OF_A_REPLY]]
+        return together
 
 
-def _is_scrap(entry: Entry) -> bool:
-    """A few words such as "Of course!", which say nothing without the rest of their message."""
-    return entry.excerpt.tokens <= _SCRAP and len(entry.message.entries) > 1 and not entry.excerpt.values
+def cost_of(entry: Entry) -> int:
+    """Estimate the tokens that an excerpt adds to a note, with its speaker or the mark of a gap."""
+    return entry.excerpt.tokens + (1 if entry.number else _LINE_TOKENS)
 
 
 def holds_facts(entry: Entry) -> bool:
     return bool(entry.message.is_tool or entry.excerpt.values or entry.excerpt.anchored)
 
 
-def catalogue_of(lines: Sequence[Line], memo: Memo, anchors: tuple[str, ...] = ()) -> Catalogue:
-    """A catalogue of spoken lines, in which each line's position is its index."""
-    catalogue = Catalogue()
-    for line in lines:
-        source = memo.once(spoken_source, line, memo.meter.texts, tuple(anchor_matches(line.text, anchors)))
-        catalogue.add([source] if source.excerpts else [])
-    return catalogue
-
-
-def best_quotes(catalogue: Catalogue, room: int, query: str = "") -> dict[int, str]:
-    """By position, what is worth quoting in about `room` tokens in all."""
-    selection = Selection(catalogue, room, catalogue.index.search(query))
-    selection.add_best()
-    return selection.quotes()
+def quotations(entries: Iterable[Entry]) -> dict[IndexedMessage, Line]:
+    """Return a line for each message that has some of these excerpts, oldest first."""
+    lines, last = {}, -1
+    ordered = sorted(entries, key=lambda entry: (not entry.message.source.line.is_recalled, entry.message.number))
+    for message, own in groupby(ordered, lambda entry: entry.message):
+        line, text = message.source.line, message.source.quote({entry.number for entry in own})
+        lines[message] = replace(line, text=text, after_gap=line.after_gap or message.number != last + 1)
+        last = message.number
+    return lines

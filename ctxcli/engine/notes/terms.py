@@ -9,9 +9,9 @@ from ctxcli.core import lazy
 from ctxcli.engine.notes.language import HAN
 from ctxcli.tokens.tokenizer import token_ranks
 
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # parts of words that `\w` leaves out
-_RUN = lazy.pattern(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_MARKS}]){{1,60}})")
+_RUN = lazy.pattern(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[{_MARKS}]){{1,60}})")
 _HAN = lazy.pattern(f"[{HAN}]")
 _STEM_LETTERS = 6  # a cut joins "allergy" to "allergic", and stands in for a stemmer in other languages
 _COMMONEST, _RAREST = math.log(1000), math.log(60_000)  # ranks in the vocabulary

@@ -4,10 +4,11 @@ from posixpath import basename, dirname
 
 from ctxcli.engine.agent.actions import actions
 from ctxcli.engine.agent.tools import file_names
-from ctxcli.engine.notes.builder import NoteBuilder
-from ctxcli.engine.notes.catalogue import Entry, Listed
+from ctxcli.engine.notes.entries import Entry, IndexedMessage
 from ctxcli.engine.notes.note_room import worth_writing
 from ctxcli.engine.notes.records import Record
+from ctxcli.engine.notes.search import Matches
+from ctxcli.engine.notes.selection import Selection, cost_of
 from ctxcli.engine.view import View
 
 _SHARE = 0.15  # of the room
@@ -21,9 +22,8 @@ def trail_room(view: View) -> int:
     return max(0, min(worth_writing(view), max(int(_SHARE * view.room), min(_USEFUL, view.room // 3))))
 
 
-def add_trail(view: View, builder: NoteBuilder) -> None:
+def trail_values(view: View, selection: Selection) -> dict[Entry, float]:
     """The user's words, a call on each file, the files that were found, the latest calls, then answers and records."""
-    builder.add_best(lambda entry: entry.message.is_users or entry.excerpt.anchored)
     shown = {item.position for item in view.items if not item.note}
     done, planning = actions(view), _planning_tools(view)
     listed = reversed(view.history.catalogue(view.settings.anchors).messages)
@@ -33,7 +33,7 @@ def add_trail(view: View, builder: NoteBuilder) -> None:
     ]
     named = {name for text in said for name in view.memo.once(file_names, text)}
     changes = {action.position for action in done if action.use.changes_files}
-    latest: dict[str, Listed] = {}
+    latest: dict[str, IndexedMessage] = {}
     for call in calls:
         latest.setdefault(_call(call).removesuffix(" failed"), call)
     gone = [call for call in latest.values() if call.position not in shown]
@@ -43,14 +43,34 @@ def add_trail(view: View, builder: NoteBuilder) -> None:
         if files - named:
             named |= files
             on_files.append(call.entries[0])
-    builder.add_each(on_files, _FOR_FILES)
-    builder.add_each(_files_found(calls, named, _folders_in_use(view)), _FOR_FOUND)
-    builder.add_each([call.entries[0] for call in gone], _FOR_CALLS)
-    builder.add_best(lambda entry: _is_answer_or_record(entry, view) and not _call(entry.message).startswith(planning))
-    builder.add_each([call.entries[0] for call in gone], 1)
+    answers = selection.values(
+        Matches(), lambda e: _is_answer_or_record(e, view) and not _call(e.message).startswith(planning)
+    )
+    tiers = [
+        (_best_first(selection.values(Matches(), lambda entry: entry.message.is_users)), 1),
+        (on_files, _FOR_FILES),
+        (_files_found(calls, named, _folders_in_use(view)), _FOR_FOUND),
+        ([call.entries[0] for call in gone], _FOR_CALLS),
+        (_best_first(answers), 1),
+        ([call.entries[0] for call in gone], 1),
+    ]
+    chosen: dict[Entry, None] = {}
+    for entries, share in tiers:
+        left = selection.room - sum(map(cost_of, chosen))
+        chosen |= dict.fromkeys(selection.choose(_in_order([e for e in entries if e not in chosen]), int(share * left)))
+    return _in_order(list(chosen))
 
 
-def _call(message: Listed) -> str:
+def _best_first(values: dict[Entry, float]) -> list[Entry]:
+    return sorted(values, key=lambda entry: -values[entry] / cost_of(entry))
+
+
+def _in_order(entries: list[Entry]) -> dict[Entry, float]:
+    """Return values by which the first of these is taken first."""
+    return {entry: cost_of(entry) / rank**2 for rank, entry in enumerate(entries, 1)}
+
+
+def _call(message: IndexedMessage) -> str:
     return message.entries[0].excerpt.text
 
 
@@ -77,7 +97,7 @@ def _folder(file: str) -> str:
     return basename(dirname(file))
 
 
-def _files_found(calls: list[Listed], named: set[str], in_use: set[str]) -> list[Entry]:
+def _files_found(calls: list[IndexedMessage], named: set[str], in_use: set[str]) -> list[Entry]:
     """Each file that nothing else names. First those that were found often and lately, or in a folder in use."""
     known = "\n".join(named)
     places: dict[str, Entry] = {}

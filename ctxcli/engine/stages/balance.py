@@ -2,13 +2,12 @@ from dataclasses import dataclass
 
 from ctxcli.engine.agent.actions import is_coding_run
 from ctxcli.engine.edits import Edit, Shorten
-from ctxcli.engine.notes.builder import NoteBuilder
 from ctxcli.engine.notes.note_room import recent_sizes, worth_writing
-from ctxcli.engine.notes.recall import matches
-from ctxcli.engine.notes.trail import add_trail, trail_room
+from ctxcli.engine.notes.trail import trail_room, trail_values
+from ctxcli.engine.notes.writing import Draft, matches
 from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.stages.mask import MARKER_TOKENS, masked
-from ctxcli.engine.stages.summary import add_model_summary
+from ctxcli.engine.stages.summary import model_summary
 from ctxcli.engine.view import View
 
 _ALWAYS_ALLOWED = 6000  # tokens of note; past this it takes at most a quarter of the room
@@ -51,19 +50,14 @@ class Balance(Stage):
 
     def note(self, view: View) -> list[Edit]:
         room = min(-view.excess, self._most(view))
-        builder = self.builder(view, room)
-        report = add_model_summary(view, builder, min(room, _MODEL_SUMMARY), lambda position: True)
+        prose, report = model_summary(view, min(room, _MODEL_SUMMARY), lambda position: True)
+        draft, reason = Draft(view, room, prose=prose), "the sentences and records that are worth most"
         if is_coding_run(view):
-            add_trail(view, builder)
-        else:
-            builder.add_best()
-        return [*report, *builder.edits("the sentences and records that are worth most")]
-
-    def builder(self, view: View, room: int) -> NoteBuilder:
-        """With --stable, what bears on the question goes in a note of its own, behind the cached prefix. And once an
-        agent is at work on a question, its next step needs records more than earlier talk."""
+            return [*report, *draft.edits(reason, trail_values(view, draft.selection))]
+        # With --stable, what bears on the question goes in a note of its own, behind the cached prefix. And once an
+        # agent is at work on a question, its next step needs records more than earlier talk.
         searches = not view.settings.stable and (view.settings.query or view.newest == (view.question,))
-        return NoteBuilder(view, room, found=matches(view) if searches else None)
+        return [*report, *draft.best(reason, matches(view, room) if searches else None)]
 
     def _most(self, view: View) -> int:
         if self.note_tokens is not None:

@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 
 from ctxcli.engine.edits import Edit
-from ctxcli.engine.notes.builder import NoteBuilder
 from ctxcli.engine.notes.note_room import reserve_behind_recent
+from ctxcli.engine.notes.selection import holds_facts
+from ctxcli.engine.notes.writing import Draft
 from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.view import View
 
@@ -22,6 +23,5 @@ class Facts(Stage):
         return reserve_behind_recent(view, self.note_tokens)
 
     def note(self, view: View) -> list[Edit]:
-        builder = NoteBuilder(view, min(self.note_tokens, -view.excess))
-        builder.add_facts()
-        return builder.edits("the facts of what was removed")
+        draft = Draft(view, min(self.note_tokens, -view.excess))
+        return draft.best("the facts of what was removed", wanted=holds_facts)

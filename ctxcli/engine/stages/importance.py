@@ -1,12 +1,13 @@
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ctxcli.engine.edits import Edit
-from ctxcli.engine.notes.ranking import keep_best
+from ctxcli.engine.edits import Drop, Edit
+from ctxcli.engine.items import tokens_of
+from ctxcli.engine.pick import Candidate, pick
 from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.view import View
 
-_ESSENTIAL = 20  # how many times as much an anchor, or a value that the user gave first, is worth
+_SIZE_PENALTY = 0.3  # scores are divided by this power of the tokens: a long message must earn its room
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,18 @@ class Importance(Stage):
         if view.excess <= 0:
             return []
         catalogue = view.history.catalogue(view.settings.anchors)
-        essential = catalogue.essential_positions()
         scores = []
         for index, group in enumerate(view.old):
-            worth = math.exp(max([catalogue.best_score(item.position) for item in group]))
-            worth *= _ESSENTIAL if any(item.position in essential for item in group) else 1
+            worth = max([catalogue.worth(item.position) for item in group])
             priorities = [p for item in group for m in item.step.messages if (p := m.log.priority) is not None]
             boost = 2 ** max(-20, min(20, max(priorities))) if priorities else 1
-            scores.append(worth * boost * (1 - self.decay * (1 - index / len(view.old))))
+            scores.append(worth * boost * (1 - self.decay * (1 - (index + 1) / len(view.old))))
         return keep_best(view, scores, "less important than what was kept")
+
+
+def keep_best(view: View, scores: Sequence[float], reason: str) -> list[Edit]:
+    """Drop all of `view.old` but the best-scoring that fit. Of equals, the newer wins."""
+    sizes = [tokens_of(unit) for unit in view.old]
+    candidates = [Candidate(n, size, scores[n] * size ** (1 - _SIZE_PENALTY)) for n, size in enumerate(sizes)]
+    kept = set(pick(reversed(candidates), sum(sizes) - view.excess))
+    return [Drop([item for n, unit in enumerate(view.old) if n not in kept for item in unit], reason)]

@@ -3,10 +3,10 @@ from dataclasses import dataclass
 
 from ctxcli.engine.edits import Drop, Edit
 from ctxcli.engine.items import ItemGroup
-from ctxcli.engine.notes.ranking import keep_best
-from ctxcli.engine.notes.recall import matches
 from ctxcli.engine.notes.terms import has_keyword
+from ctxcli.engine.notes.writing import matches
 from ctxcli.engine.stage import Stage
+from ctxcli.engine.stages.importance import keep_best
 from ctxcli.engine.view import View
 
 

@@ -48,9 +48,8 @@ class Roles(Stage):
 def _least_telling(view: View, sizes: dict[Item, int], room: int) -> Drop:
     """The user's messages that must go for the rest to fit."""
     catalogue = view.history.catalogue(view.settings.anchors)
-    essential = catalogue.essential_positions()
     dropped = []
-    for item in sorted(sizes, key=lambda i: (i.position in essential, catalogue.best_score(i.position)), reverse=True):
+    for item in sorted(sizes, key=lambda item: catalogue.worth(item.position), reverse=True):
         if sizes[item] <= room:
             room -= sizes[item]
         else:

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from ctxcli.core.markers import Note
 from ctxcli.engine.edits import Drop, Edit, Report
 from ctxcli.engine.items import Item, ItemKind
-from ctxcli.engine.notes.builder import NoteBuilder
+from ctxcli.engine.notes.entries import Entry
 from ctxcli.engine.notes.layout import read_note, render
 from ctxcli.engine.notes.note_room import reserve_behind_recent
-from ctxcli.engine.notes.selection import holds_facts
+from ctxcli.engine.notes.search import Matches
+from ctxcli.engine.notes.selection import holds_facts, quotations
+from ctxcli.engine.notes.writing import Draft
 from ctxcli.engine.services import Summarizer, SummaryRequest
 from ctxcli.engine.stage import CUT_EVERY_MESSAGES, CUT_EVERY_TOKENS, Stage, option, worth_a_cut
 from ctxcli.engine.stages.window import before_last_turns
@@ -48,24 +50,25 @@ class Summary(Stage):
 
 def summarise(view: View, room: int, in_prose: Callable[[int], bool] = lambda position: True) -> list[Edit]:
     """`in_prose` says, by position, which removed messages are summarised rather than reduced to their facts."""
-    builder = NoteBuilder(view, room)
-    report = add_model_summary(view, builder, room, in_prose)
-    builder.add_best(lambda entry: holds_facts(entry) or (not builder.prose and in_prose(entry.message.position)))
-    return [*report, *builder.edits("a summary of what was removed")]
+    prose, report = model_summary(view, room, in_prose)
+
+    def wanted(entry: Entry) -> bool:
+        return holds_facts(entry) or (not prose and in_prose(entry.message.position))
+
+    return [*report, *Draft(view, room, prose=prose).best("a summary of what was removed", wanted=wanted)]
 
 
-def add_model_summary(view: View, builder: NoteBuilder, room: int, covers: Callable[[int], bool]) -> list[Edit]:
-    """Give the builder the summary model's text, if there is a model and it does well. Returns the calls' report."""
+def model_summary(view: View, room: int, covers: Callable[[int], bool]) -> tuple[str, list[Edit]]:
+    """Return the summary model's text, or "" if there is no model or it does badly, and the report of its calls."""
     summarizer, length = view.settings.summarizer, int(room * _PROSE_SHARE)
     if summarizer is None or length < _SHORTEST_PROSE:
-        return []
-    essentials = NoteBuilder(view, room - length)
-    essentials.add_essentials(share=1)
-    must_keep = tuple(render([replace(line, day="")], view.history.language) for line in essentials.lines())
+        return "", []
+    selection = Draft(view, room - length).selection
+    values = selection.values(Matches(), lambda entry: entry.message.is_users and holds_facts(entry))
+    lines = quotations(filter(holds_facts, selection.choose(values, selection.room))).values()
+    must_keep = tuple(render([replace(line, day="")], view.history.language) for line in lines)
     prose, report = _ask(summarizer, view, length, must_keep, covers)
-    if prose.strip():
-        builder.add_prose(view.memo.shorten(prose.strip(), length))
-    return report
+    return view.memo.shorten(prose.strip(), length), report
 
 
 def _ask(

@@ -1,0 +1,90 @@
+"""Writes the summary and recall notes, which quote what a request no longer shows."""
+
+from ctxcli.core.markers import Note
+from ctxcli.engine.edits import AddNote, Edit
+from ctxcli.engine.notes.entries import Entry
+from ctxcli.engine.notes.layout import Line, heading, render
+from ctxcli.engine.notes.search import MOST_HITS, Matches
+from ctxcli.engine.notes.selection import Filter, Selection, Values, quotations
+from ctxcli.engine.notes.terms import has_keyword, terms
+from ctxcli.engine.view import View
+
+_FEWEST_HITS, _TOKENS_PER_HIT = 24, 16  # a small note needs only a narrow search
+_WORTH_FILLING = 0.04  # of the room, left unused by the estimates
+
+
+def matches(view: View, room: int | None = None) -> Matches:
+    """Search what was said before the question. One that uses an intent's keyword is a search for all of them."""
+    catalogue = view.history.catalogue(view.settings.anchors)
+    before = len(catalogue.spoken)
+    while view.question and before and catalogue.spoken[before - 1].position >= view.question.position:
+        before -= 1
+    asked = (words for words in view.settings.intents.values() if any(has_keyword(view.query, w) for w in words))
+    query = " ".join([view.query, *(word for words in asked for word in words)])
+    hits = MOST_HITS if room is None else min(MOST_HITS, max(_FEWEST_HITS, room // _TOKENS_PER_HIT))
+    return catalogue.index.search(query, before, hits)
+
+
+def recall_note(view: View, room: int) -> list[Edit]:
+    """Return a note of the best excerpts for this question that the request lacks."""
+    if room <= 0:
+        return []
+    draft = Draft(view, room, Note.RECALL)
+    return draft.best("earlier messages that bear on the question", matches(view, room))
+
+
+class Draft:
+    """A note of at most `room` tokens for the view's request. `prose` is a model's summary, which stands first."""
+
+    def __init__(self, view: View, room: int, note: Note = Note.SUMMARY, prose: str = "") -> None:
+        self.view, self._room, self._note, self._prose = view, room, note, prose
+        logged = view.history.items
+        self._whole = {i.position for i in view.items if i.position >= 0 and i.step is logged[i.position].step}
+        self._present = {item.position for item in view.items}
+        self._shown_in_part = "\n".join([item.head.text for item in view.items if item.position not in self._whole])
+        self.free = room - self._tokens(self._text([]))
+        self.selection = Selection(view.history.catalogue(view.settings.anchors), self.free, self._is_shown)
+
+    def best(self, reason: str, found: Matches | None = None, wanted: Filter | None = None) -> list[Edit]:
+        """Return the note with the `wanted` excerpts that score highest. `found` is a search for the question."""
+        return self.edits(reason, self.selection.values(found or Matches(), wanted))
+
+    def edits(self, reason: str, values: Values) -> list[Edit]:
+        """Return the note with the most valuable of these excerpts, or no edit if nothing fits."""
+        covered, budget, may_grow = self._covered(), self.free, True
+        while budget >= 0:
+            chosen = self.selection.choose(values, budget, covered)
+            lines = quotations(chosen)
+            text = self._text(list(lines.values()))
+            spare = self._room - self._tokens(text)
+            if spare >= 0 and not (may_grow and spare > _WORTH_FILLING * self._room):
+                role = self.view.settings.summary_role if self._note is Note.SUMMARY else "user"
+                sources = tuple(sorted({message.position for message in lines}))
+                return [AddNote(self._note, text, reason, role, sources)] if lines or self._prose else []
+            budget, may_grow = budget + spare, False
+        return []
+
+    def _text(self, lines: list[Line]) -> str:
+        language = self.view.history.language
+        prose = [Line("summary", self._prose)] if self._prose else []
+        return f"{heading(self._note, language)}\n{render([*prose, *lines], language)}"
+
+    def _tokens(self, text: str) -> int:
+        return self.view.memo.note_tokens(self._note, text)
+
+    def _covered(self) -> set[str]:
+        """The terms that the request has. An excerpt is worth no less for sharing the question's."""
+        covered, by_position = set(terms(self._prose)), self.selection.catalogue.by_position
+        for position in self._whole - {self.view.question.position if self.view.question else -1}:
+            covered.update(*(entry.excerpt.terms for message in by_position[position] for entry in message.entries))
+        return covered
+
+    def _is_shown(self, entry: Entry) -> bool:
+        excerpt, message = entry.excerpt, entry.message
+        if message.position in self._whole:
+            return True
+        if self._prose and excerpt.values and not excerpt.anchored:
+            return all(value.text in self._prose for value in excerpt.values)
+        if message.is_tool:  # a masked result's call is still there
+            return not entry.number and message.position in self._present
+        return excerpt.text in self._shown_in_part
