@@ -77,3 +77,25 @@ def rows(page, selector):
 
 def traces(page, chart):
     return page.evaluate("id => document.getElementById(id).data", chart)
+
+
+_CUT_OFF = """() => {
+    const inside = (inner, outer) => inner.left >= outer.left - 1 && inner.right <= outer.right + 1;
+    const cells = [...document.querySelectorAll("td, th, .tile")].filter((cell) => cell.checkVisibility());
+    const hidden = cells.filter((cell) => {
+        const box = (cell.closest(".scroll") ?? document.body).getBoundingClientRect();
+        return cell.scrollWidth > cell.clientWidth + 1 || !inside(cell.getBoundingClientRect(), box);
+    });
+    return [document.documentElement.scrollWidth, hidden.map((cell) => cell.textContent)];
+}"""
+
+
+def assert_fits_phones(page):
+    """At a phone's width, every cell can be read whole without scrolling sideways."""
+    usual = page.viewport_size
+    for width in (360, 412):
+        page.set_viewport_size({"width": width, "height": 700})
+        page.wait_for_function(f"() => document.documentElement.scrollWidth <= {width}")  # charts resize late
+        page.evaluate("new Promise(requestAnimationFrame)")
+        assert page.evaluate(_CUT_OFF) == [width, []]
+    page.set_viewport_size(usual)

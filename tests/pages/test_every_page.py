@@ -1,6 +1,7 @@
 import pytest
 
 from tests.builders import assistant, calling, jsonl, result, user
+from tests.pages.conftest import assert_fits_phones
 from tests.replay.logs import small_talk
 
 MARKUP = (
@@ -36,5 +37,5 @@ def test_on_a_dark_phone_text_stays_text_and_the_warnings_are_there(visit, comma
     assert "{{7*7}}" in text or "<s>tool</s>" in text
     assert not {"\x1b", "\u202e"} & set(text)
 
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert_fits_phones(page)
     assert page.evaluate(BRIGHTNESS, "backgroundColor") < 50 and page.evaluate(BRIGHTNESS, "color") > 200
