@@ -14,7 +14,7 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.jsonio import dumps, loads, whole_characters
 from ctxcli.core.transcript import Json
 from ctxcli.formats.usage import read_usage
-from ctxcli.input.executors.deadline import within
+from ctxcli.input.executors import within
 from ctxcli.llm.reply import Reply, Unavailable, Unusable, fault
 
 if TYPE_CHECKING:

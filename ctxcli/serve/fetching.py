@@ -1,4 +1,4 @@
-"""The MCP server of `ctx mcp`, whose one tool gives a model the original of what a trim removed."""
+"""How a model fetches what a trim removed: the requests that `ctx run` keeps, and the MCP server of `ctx mcp`."""
 
 import json
 from collections.abc import Callable
@@ -8,21 +8,42 @@ from typing import Annotated
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
-from mcp.server import MCPServer
-from mcp.types import CallToolResult, TextContent, ToolAnnotations
-from pydantic import Field
-
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.references import parse_reference
 from ctxcli.formats.show_tool import show_tool_for
+from ctxcli.serve.compression import Body
 from ctxcli.serve.guards import TOKEN_HEADER
 from ctxcli.version import __version__
 
 _WAIT_SECONDS = 60
 
 
+class RecentRequests:
+    """Keeps up to `capacity` bytes, and always the newest request."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._requests: list[tuple[set[int], Body]] = []  # newest first
+
+    def add(self, steps: list[int], body: Body) -> None:
+        """`steps` has a hash of each of the request's steps. It replaces the requests whose steps it all has."""
+        held, room = set(steps), self._capacity - len(body.data)
+        kept = [(held, body)]
+        for older_steps, older in self._requests:
+            if not older_steps <= held and (room := room - len(older.data)) >= 0:
+                kept.append((older_steps, older))
+        self._requests = kept
+
+    def newest_first(self) -> list[Body]:
+        return [body for _, body in self._requests]
+
+
 def serve_tool(find: Callable[[str], str | None]) -> None:
     """Answers on standard input and output until the input ends. `find` takes a reference's digits."""
+    from mcp.server import MCPServer  # slow to import, and the proxy does not need it
+    from mcp.types import CallToolResult, TextContent, ToolAnnotations
+    from pydantic import Field
+
     tool, server = show_tool_for("anthropic"), MCPServer("ctx", version=__version__, log_level="WARNING")
     about_ref = tool["input_schema"]["properties"]["ref"]["description"]
 

@@ -16,10 +16,10 @@ from ctxcli.input.executors.pool import Pool
 from ctxcli.serve.activity import Activity, Exchange
 from ctxcli.serve.apis import Route, error_body, has_last_event, route_of, smaller_budget
 from ctxcli.serve.compression import LONGEST_REPLY, Body
+from ctxcli.serve.fetching import RecentRequests
 from ctxcli.serve.guards import TOKEN_HEADER, check_token, has_token, is_loopback, web_page_refusal
 from ctxcli.serve.ledger import Ledger
 from ctxcli.serve.log import make_folder
-from ctxcli.serve.originals import RecentRequests
 from ctxcli.serve.service import Trimmed, TrimService
 from ctxcli.serve.thinking import InvalidThinking, is_refused_for_thinking
 from ctxcli.serve.upstream import Unreachable, Upstream, end_to_end, next_chunk, start_and_error

@@ -10,9 +10,8 @@ from typing import Any
 
 from ctxcli.core.errors import CtxError, Status, missing_extra
 from ctxcli.core.jsonio import room_to_nest
-from ctxcli.input.executors.deadline import within
-from ctxcli.input.executors.ordered import Pending
-from ctxcli.input.executors.worker import attempt, unpack
+from ctxcli.input.executors import Pending, within
+from ctxcli.input.executors.pool import attempt, unpack
 from ctxcli.version import __version__
 
 CONNECT_SECONDS = 5.0

@@ -1,4 +1,4 @@
-"""Worker processes on this machine, for batches and for the proxy.
+"""Worker processes on this machine, for batches and for the proxy. Run as a module, this is one such worker.
 
 Each has pipes of its own. The standard library's pools share one result queue, which hangs if a worker is killed while
 writing to it, and neither they nor loky can stop one call and keep the rest.
@@ -11,15 +11,16 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.input.executors.worker import serve, unpack
+from ctxcli.core.jsonio import room_to_nest
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -156,7 +157,7 @@ class _Worker:
 def _spawn() -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "ctxcli.input.executors.worker"],
+            [sys.executable, "-P", "-m", "ctxcli.input.executors.pool"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pipesize=_PIPE_BYTES,
@@ -177,7 +178,7 @@ class _Fork:
             os.setsid()
             os.close(to_worker)
             os.close(from_worker)
-            serve(os.fdopen(calls, "rb"), os.fdopen(outcomes, "wb"))
+            _run_worker(os.fdopen(calls, "rb"), os.fdopen(outcomes, "wb"))
         os.close(calls)
         os.close(outcomes)
         self.stdin: IO[bytes] = os.fdopen(to_worker, "wb")
@@ -195,3 +196,57 @@ class _Fork:
 
 def _failure(cause: str) -> CtxError:
     return CtxError(cause, status=Status.SERVICE_FAILED)
+
+
+def attempt(call: bytes, target: Any) -> bytes:
+    """Runs a pickled function and arguments on `target`. Returns the pickled value or error, for `unpack`."""
+    try:
+        function, arguments = pickle.loads(call)
+        return pickle.dumps((function(target, *arguments), None))
+    except Exception as error:
+        error.add_note(f"In a worker:\n{traceback.format_exc()}")
+        return pickle.dumps((None, error))
+
+
+def unpack(outcome: bytes) -> Any:
+    value, error = pickle.loads(outcome)
+    if error is not None:
+        raise error
+    return value
+
+
+def _run_worker(calls: IO[bytes], outcomes: IO[bytes]) -> NoReturn:
+    """Runs until `calls` ends, which it does when the parent dies. The process then exits, even in mid-call."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals it too, while requests are still open
+    os.dup2(2, 1)  # a user's stage may print
+    writing = threading.Lock()
+
+    def answer(number: int | None, work: Callable[..., bytes], *arguments: Any) -> None:
+        try:
+            outcome = work(*arguments)
+            with writing:
+                pickle.dump((number, outcome), outcomes)
+                outcomes.flush()
+        except BaseException as error:  # the caller would otherwise wait for ever
+            _exit(error)
+
+    try:
+        with room_to_nest():
+            make, threads = pickle.load(calls)
+            target, running = make(), ThreadPoolExecutor(threads)
+            answer(None, bytes)  # says that it is ready
+            while True:
+                number, call = pickle.load(calls)
+                running.submit(answer, number, attempt, call, target)
+    except BaseException as error:
+        _exit(error)
+
+
+def _exit(error: BaseException) -> NoReturn:
+    if not isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):  # those mean that the parent is gone
+        traceback.print_exception(error)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _run_worker(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
