@@ -149,7 +149,7 @@ class Activity:
     def _compared(self, trimmed: float, untrimmed: float) -> str:
         """What was billed, what the other way would have cost, and the difference."""
         saved = untrimmed - trimmed
-        places = decimals(max(abs(saved), untrimmed / 100))
+        places = decimals(max(abs(saved), untrimmed / 100) if saved else untrimmed)
         with_trim, without, difference = (money(amount, places) for amount in (trimmed, untrimmed, abs(saved)))
         change = f"{'saved' if saved >= 0 else 'lost'} {difference} ({percent(abs(saved), untrimmed)})"
         if self._shadow:

@@ -50,8 +50,8 @@ _LIMIT = re.compile(
     r"|model with |> ?|<= |less than |\[1, )(\d+)"
 )
 _USED = re.compile(
-    r"(?:resulted in |requested:? |too long: |context limit: |count (?:\(|of )|(?:request|input|input length) \(|has "
-    r"|contains |given: )(\d+)"
+    r"(?:resulted in |requested:? (?:about )?|too long: |context limit: |count (?:\(|of )|(?:request|input) \("
+    r"|input length \(?|has |contains |given: )(\d+)"
 )
 _OUTPUT = re.compile(r"(?:\+ (?=\d+ >)|\b(?=\d+ in the completion))(\d+)")
 _LAST_EVENT = re.compile(r'"(?:response\.(?:completed|incomplete|failed)|message_stop|finishReason)"|data: ?\[DONE\]')

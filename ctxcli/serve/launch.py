@@ -32,7 +32,8 @@ T = TypeVar("T")
 
 _AUTHORITY_FILES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE")
 _MOST_WARNINGS = 3
-_WAIT_SECONDS = 10
+_LAST_RECORDS_SECONDS = 30  # a command can exit before its last reply is priced and logged
+_WAIT_SECONDS = _LAST_RECORDS_SECONDS + 10
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGTSTP")  # a terminal sends these to the command itself
 _NOT_RUNNABLE, _NOT_FOUND, _SIGNALLED = 126, 127, 128  # exit statuses, as in a shell
@@ -108,7 +109,7 @@ class _ProxyThread:
 
     def close(self) -> None:
         with suppress(Exception):  # the command's status matters more
-            self._wait(self._server.close())
+            self._wait(self._server.close(_LAST_RECORDS_SECONDS))
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _listen(self, origin: URL, via: URL | None, tls: ssl.SSLContext | None) -> URL:

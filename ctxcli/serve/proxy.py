@@ -36,6 +36,7 @@ _SHADOW_WAIT_SECONDS = 0.25  # for the figures in a reply's headers
 _WORKERS, _THREADS = 4, 32  # most threads wait for a summarizer or a store
 _LONGEST_TRIM_IN_A_RUN = 120  # seconds; an agent would try again for ever
 _PATIENCE_SECONDS = 0.5  # after which a trim has its worker to itself
+_LARGE_BODY = 4_000_000  # bytes; such a request has other workers, as stopping its trim loses all that one has cached
 
 
 class _Refusal(Exception):
@@ -61,7 +62,7 @@ class Proxy:
         self._max_body, cache_bytes = settings.max_body_mb * 10**6, settings.cache_mb * 10**6
         self._has_memory = setup.store is not None
         service = partial(TrimService, setup, cache_bytes, self._max_body, settings.log, one_user=bool(show_token))
-        self._pool = Pool(service, _WORKERS, _THREADS, _PATIENCE_SECONDS)
+        self._usual, self._large = (Pool(service, _WORKERS, _THREADS, _PATIENCE_SECONDS) for _ in range(2))
         self._ledger = Ledger(setup.catalog, settings.shadow)
         self._originals = RecentRequests(cache_bytes)
         self._invalid_if_trimmed, self._invalid_if_not = InvalidThinking(), InvalidThinking()
@@ -70,7 +71,8 @@ class Proxy:
         await self._call(TrimService.outcome, Body(b""), Route())
 
     def close(self) -> None:
-        self._pool.close()
+        self._usual.close()
+        self._large.close()
 
     async def handle(self, upstream: Upstream, request: web.BaseRequest) -> web.StreamResponse:
         """It is cancelled if the client hangs up, which stops the trim and closes the upstream's connection."""
@@ -148,7 +150,7 @@ class Proxy:
                 body=generate_latest(self.activity.metrics), headers={"Content-Type": CONTENT_TYPE_LATEST}
             )
         for body in self._originals.newest_first():
-            if (text := await self._call(TrimService.original, request.query.get("ref", ""), body)) is not None:
+            if (text := await self._call(TrimService.original, body, request.query.get("ref", ""))) is not None:
                 return web.Response(body=text.encode(errors="replace"), content_type="text/plain", charset="utf-8")
         raise _Refusal(404, "not_found", "nothing has this reference")
 
@@ -169,10 +171,13 @@ class Proxy:
         message = f"the body is larger than {self._settings.max_body_mb} MB, the limit that --max-body-mb sets"
         return _Refusal(413, "request_too_large", message)
 
-    async def _call(self, method: Callable[Concatenate[TrimService, P], R], *arguments: P.args, **_: P.kwargs) -> R:
-        """Raises `CtxError` for every failure."""
+    async def _call(
+        self, method: Callable[Concatenate[TrimService, Body, P], R], body: Body, *arguments: P.args, **_: P.kwargs
+    ) -> R:
+        """Runs the method in a worker. Raises `CtxError` for every failure."""
+        pool = self._large if len(body.data) > _LARGE_BODY else self._usual
         try:
-            return await asyncio.wrap_future(self._pool.submit(method, *arguments, **_))
+            return await asyncio.wrap_future(pool.submit(method, body, *arguments, **_))
         except CtxError:
             raise
         except Exception as error:
@@ -333,7 +338,7 @@ class Proxy:
             "untrimmed_because": trimmed.error and trimmed.error.cause,
         }
         try:
-            await self._call(TrimService.log, record, route, exchange.body, trimmed.body and exchange.sent, reply)
+            await self._call(TrimService.log, exchange.body, record, route, trimmed.body and exchange.sent, reply)
         except CtxError as error:
             self.activity.totals["unlogged"] += 1
             exchange.notes.append(f"not logged: {error.cause}")

@@ -62,7 +62,7 @@ async def serving(
         yield url
         await server.drain(in_a_hurry)
     finally:
-        await server.close()
+        await server.close(_LAST_RECORDS_SECONDS)
     activity.tell(activity.summary())
 
 
@@ -105,10 +105,11 @@ class Server:
             proxy.activity.tell(f"waiting for {counted(proxy.open_requests, 'open request')}; signal again to stop now")
         await _until(lambda: not proxy.open_requests or in_a_hurry(), _DRAIN_SECONDS)
 
-    async def close(self) -> None:
+    async def close(self, seconds: float) -> None:
+        """Ends the open requests, and waits up to `seconds` for them to be priced and logged."""
         for runner, _ in self._listening:
             await runner.cleanup()
-        await _until(lambda: not self.proxy.open_requests, _LAST_RECORDS_SECONDS)
+        await _until(lambda: not self.proxy.open_requests, seconds)
         for _, upstream in self._listening:
             await upstream.close()
         self.proxy.close()

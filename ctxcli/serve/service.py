@@ -117,14 +117,14 @@ class TrimService:
         model = self._setup.catalog.model(name) if isinstance(name, str) else None
         return Outcome(bool(said) and not said.get("error") and said.get("status") != "failed", usage, model)
 
-    def original(self, digits: str, body: Body) -> str | None:
+    def original(self, body: Body, digits: str) -> str | None:
         """The text in this request that has the reference, if there is one."""
         try:
             return find_original(digits, read_value(loads(body.decompressed(self._max_body))))
         except (ValueError, CtxError):
             return None
 
-    def log(self, record: Json, route: Route, original: Body, sent: bytes | None, reply: Body) -> None:
+    def log(self, original: Body, record: Json, route: Route, sent: bytes | None, reply: Body) -> None:
         """Raises `CtxError` if the disk refuses it. A request that the log's readers would refuse is left out."""
         assert self._log
         try:

@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
+from http import HTTPStatus
 
 import aiohttp
 from multidict import CIMultiDict
@@ -100,7 +101,9 @@ async def start_and_error(reply: aiohttp.ClientResponse, route: Route) -> tuple[
             start = await reply.read()
         except aiohttp.ClientError as failure:
             raise Unreachable(failure) from None
-        return start, Body(start, encoding).text()
+        text = Body(start, encoding).text()
+        # Some providers say it only through the status.
+        return start, f"prompt too long. {text}" if reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE else text
     if route.format == "openai-responses" and reply.content_type == "text/event-stream":  # it fails with status 200
         with suppress(TimeoutError):
             async with asyncio.timeout(_OPENING_WAIT_SECONDS):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ctxcli.serve.proxy import _PATIENCE_SECONDS
+from ctxcli.serve.proxy import _LARGE_BODY, _PATIENCE_SECONDS
 from tests.serve.conftest import CHAT, Running, body, streaming, wait_for
 from tests.serve.provider import SlowStream, answer
 
@@ -95,3 +95,13 @@ def test_a_slow_trim_holds_up_no_other_and_stops_when_its_client_leaves(provider
         wait_for(lambda: not stuck.is_running())
         assert proxy.ask(CHAT, body(turns=3, seed=1)).headers["x-ctx-tokens"]
     assert len(provider.received) == 2
+
+
+def test_a_large_request_leaves_the_usual_worker_alone(provider):
+    Path("endless.py").write_text(STAGE)
+    with started(provider, "-s", "endless:Endless") as (process, proxy):
+        (usual,) = process.children()
+        with closing(proxy.open(CHAT, json.dumps(body()) + " " * _LARGE_BODY)):
+            stuck = psutil.Process(int(wait_for(lambda: list(Path().glob("*.pid")))[0].stem))
+        wait_for(lambda: not stuck.is_running())
+        assert process.children() == [usual]

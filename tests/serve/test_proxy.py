@@ -210,6 +210,12 @@ def test_a_request_that_is_too_long_for_the_provider_is_trimmed_further_once(ser
     assert (reply.status, reply.data, len(provider.received)) == (400, b"prompt is too long, still", 4)
 
 
+def test_status_413_means_too_long_whatever_it_says(serve, provider):
+    provider.script.append(answer(413, b""))
+    assert serve().ask(CHAT, body()).status == 200
+    assert len(provider.received[1].data) < 0.7 * len(provider.received[0].data)
+
+
 def _event(type, **fields):
     return f"event: {type}\ndata: {json.dumps({'type': type, **fields})}\n\n".encode()
 
@@ -283,6 +289,12 @@ def test_every_frame_of_a_compressed_body_is_read(encoding):
         ("invalid params, context window exceeds limit", 10_000, 6144),
         ("Please reduce the length of the messages or completion.", 10_000, 6144),
         ("Prompt exceeds max length", 10_000, 6144),
+        ("Input length 8192 exceeds the maximum allowed input length of 4096 tokens.", 10_000, 4096),
+        ("This model's maximum prompt length is 4096 but the request contains 8192 tokens", 10_000, 4096),
+        ("This endpoint's maximum context length is 4096 tokens. However, you requested about 8192", 10_000, 4096),
+        ("Prompt has 8192 tokens, but the configured context size is 4096 tokens", 10_000, 4096),
+        ("Range of input length should be [1, 4096]", 10_000, 2560),
+        ("Input is too long for requested model.", 10_000, 6144),
         ("Prompt too long", 10_000, 6144),
         ("You have exceeded your daily token limit", 10_000, None),
         ("tools: 200 exceeds the limit of 128", 10_000, None),
