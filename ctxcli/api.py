@@ -85,7 +85,9 @@ def replay(
     **options: Any,
 ) -> dict[str, Any]:
     """What `ctx replay --json` prints, for one conversation or a list of them. `stable=None` compares both ways."""
+    from ctxcli.core.currency import showing, with_amounts
     from ctxcli.core.declaration import refuse_unknown
+    from ctxcli.pricing.catalog import models_in
     from ctxcli.replaying.plan import Plan, strategies_named
     from ctxcli.replaying.run import replay_transcripts
     from ctxcli.settings.config import load_config
@@ -102,20 +104,23 @@ def replay(
     refuse_unknown(options, ShapingSettings, LlmSettings, MemorySettings, ModelSettings)
     file = load_config(config)
     llm, memory = LlmSettings.of(options, file), MemorySettings.of(options, file)
+    models, transcripts = ModelSettings.of(options, file), _read_many(conversations)
+    model = StrategySettings.value("model", model, file)
     plan = Plan(
         options=trim_options(ShapingSettings.of(options, file), file, llm=llm, memory=memory),
         strategies=strategies_named(StrategySettings.values("strategy", strategy, file), file),
         budgets=tuple(StrategySettings.values("max_tokens", max_tokens, file)),
         modes=tuple(StrategySettings.values("stable", stable, file)) or (False, True),
-        catalog=ModelSettings.of(options, file).catalog(file),
-        model=StrategySettings.value("model", model, file),
+        catalog=models.catalog(file).among([model] if model else models_in(*transcripts)),
+        model=model,
         cache=BillingSettings.of({"cache": cache}, file).cache_mode,
         list_lost=lost,
         recount=recount,
         exact=exact or lost,
     )
     plan = with_store_and_summary_model(plan, memory, llm, file, log_warning)
-    return replay_transcripts(_read_many(conversations), plan).to_json()
+    with showing(models.currency, file):
+        return dict(with_amounts(replay_transcripts(transcripts, plan).to_json()))
 
 
 def show(ref: str, messages: Conversation) -> str:

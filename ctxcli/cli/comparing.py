@@ -13,11 +13,12 @@ from ctxcli.cli.command import flag, setting_flag
 from ctxcli.cli.flags import ModelName
 from ctxcli.cli.output import tell, warn
 from ctxcli.core.config import Config
-from ctxcli.settings.groups import BillingSettings, ModelSettings
+from ctxcli.settings.groups import BillingSettings
 
 if TYPE_CHECKING:
     from ctxcli.engine.settings import Settings
     from ctxcli.input.batch import Progress
+    from ctxcli.pricing import Catalog
     from ctxcli.replaying.plan import Plan
     from ctxcli.replaying.result import Replay
 
@@ -40,7 +41,7 @@ class CompareFlags:
         Path | None, flag("--expect", "Text that must be present at a turn, as JSONL or CSV.", metavar="FILE")
     ] = None
 
-    def plan(self, options: "Settings", models: ModelSettings, config: Config) -> "Plan":
+    def plan(self, options: "Settings", catalog: "Catalog", config: Config) -> "Plan":
         from ctxcli.replaying.expectations import read_expectations
         from ctxcli.replaying.plan import Plan, strategies_named
 
@@ -51,7 +52,7 @@ class CompareFlags:
             strategies_named(self.strategy or (), config),
             tuple(dict.fromkeys(self.max_tokens or ())),
             (False, True) if self.stable is None else (self.stable,),
-            models.catalog(config),
+            catalog,
             self.model,
             BillingSettings(self.cache or "auto").cache_mode,
             expectations=read_expectations(self.expect) if self.expect else (),

@@ -13,7 +13,9 @@ from ctxcli.cli.command import command, flag
 from ctxcli.cli.comparing import CompareFlags, as_words, given, tell_warnings, watch
 from ctxcli.cli.flags import AsCsv, AsJson, HtmlFile, Paths
 from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
+from ctxcli.cli.prices import catalog_for
 from ctxcli.core.config import Config
+from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings.groups import (
     InputSettings,
@@ -116,13 +118,15 @@ def replay(
     memory.require_both()
     chosen = StrategySettings(stable=StrategySettings.value("stable", None, config))
     options = trim_options(shaping, config, chosen, llm, memory, warn)
-    plan = (_as_saved(compare, before, gate, config) if before else compare).plan(options, models, config)
+    compared = _as_saved(compare, before, gate, config) if before else compare
+    priced, catalog = catalog_for(source, models, config, [compared.model])
+    plan = compared.plan(options, catalog, config)
     plan = with_store_and_summary_model(plan, memory, llm, config, warn)
     exact = plan.exact or bool(shown.lost or shown.turn or gate.save or before)
     plan = replace(plan, exact=exact, list_lost=shown.lost, turn=shown.turn)
     plan = replace(plan, for_page=bool(shown.html), answered=bool(shown.answer_with))
     confirm = partial(_confirm, shown.yes)
-    with open_logs(source, warn, watch) as logs:
+    with open_logs(priced, warn, watch) as logs:
         plan = run.completed(logs, plan)
         for warning in unused_flags(plan.candidates):
             warn(warning)
@@ -157,7 +161,7 @@ def replay(
     elif gate.save:
         saved.save(result, gate.save)
     if shown.as_json:
-        print_json(result.to_json())
+        print_json(with_amounts(result.to_json()))
     elif shown.as_csv:
         print_csv(result.to_csv())
     else:

@@ -9,7 +9,9 @@ from ctxcli.cli.command import command, flag
 from ctxcli.cli.comparing import CompareFlags, given, tell_warnings, watch
 from ctxcli.cli.flags import AsJson, Paths
 from ctxcli.cli.output import print_json, tell, warn
+from ctxcli.cli.prices import catalog_for
 from ctxcli.core.config import Config
+from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings.groups import InputSettings, ModelSettings, ShapingSettings
 
@@ -54,7 +56,8 @@ def tune(
     if not math.isfinite((min_retention or 0) + (max_cost or 0)):
         raise CtxError("--min-retention and --max-cost must be numbers")
     goal = search.Goal(_USUAL_RETENTION if min_retention is None and max_cost is None else min_retention, max_cost)
-    plan = compare.plan(trim_options(shaping, config), models, config)
+    source, catalog = catalog_for(source, models, config, [compare.model])
+    plan = compare.plan(trim_options(shaping, config), catalog, config)
     if not plan.strategies:
         raise CtxError("there is no strategy to search", hint="Leave out --strategy none.")
     with open_logs(source, warn, watch) as logs:
@@ -62,7 +65,7 @@ def tune(
     tell_warnings(tuning.searched)
     settings = ({"model": plan.model} if plan.model else {}) | given(shaping, models)
     if as_json:
-        print_json(tuning_json(tuning, settings, config))
+        print_json(with_amounts(tuning_json(tuning, settings, config)))
     elif tuning.found:
         print(tuning_toml(tuning, settings, config), end="")
     for caution in cautions(tuning):

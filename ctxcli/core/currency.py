@@ -21,6 +21,10 @@ class Currency(NamedTuple):
     def symbol(self) -> str:
         return _SYMBOLS.get(self.code, f"{self.code} ")
 
+    def written(self, dollars: float, places: int) -> str:
+        """The sum in this currency, such as ¥1,204.50."""
+        return f"{'-' if dollars < 0 else ''}{self.symbol}{abs(dollars) * self.per_dollar:,.{places}f}"
+
 
 _SHOWN = ContextVar[Currency | None]("currency", default=None)
 

@@ -128,6 +128,7 @@ class Totals(NamedTuple):
             "conversations": self.conversations,
             **self.sums(),
             "requests": self.turns,
+            "model_assumed": bool(self.assumed),
             **more,
             "estimated_conversations": self.estimated,
             "unpriced_conversations": self.unpriced,

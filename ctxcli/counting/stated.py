@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ctxcli.core.currency import shown_currency
 from ctxcli.core.errors import Warn
 from ctxcli.counting.result import Bill
 
@@ -58,7 +59,8 @@ class CostDifferences:
             self._compare(session)
         if self._count:
             which = self._first + (f" and {self._count - 1:,} more" if self._count > 1 else "")
+            stated, own = (shown_currency().written(dollars, 4) for dollars in (self._stated, self._own))
             warn(
-                f"{which}: the log states a cost of ${self._stated:,.4f}, but the usage in it comes to "
-                f"${self._own:,.4f}. Either it was billed at other prices, or some requests are not in these files."
+                f"{which}: the log states a cost of {stated}, but the usage in it comes to "
+                f"{own}. Either it was billed at other prices, or some requests are not in these files."
             )

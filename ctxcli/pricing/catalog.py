@@ -35,6 +35,8 @@ class Catalog:
         self._flags = Override(window=window, input_price=input_price, output_price=output_price, tokenizer=tokenizer)
         self._defined = {name.lower(): read_override(name, table, config) for name, table in config.models.items()}
         self._config_path = config.path
+        # A project's file comes with the project, so it must not make ctx download anything.
+        self._may_download = config.named or (bool(tokenizer) and "tokenizer" not in config.flags)
         self._found: dict[str, Model] = {}
         self._only_gaps = False  # the flags give a model only what is not known of it
 
@@ -76,7 +78,8 @@ class Catalog:
             raise CtxError(f"model {name} is like {known_as!r}, which is unknown", self._config_path, "See ctx models.")
         if listing and not defined:
             defined = self._defined.get(listing.id.lower())  # a dated snapshot follows its model's table
-        listed, own = replace(_listed(known_as, listing), name=name), defined or Override()
+        listed = replace(_listed(known_as, listing), name=name, may_download=self._may_download)
+        own = defined or Override()
         if local := is_local(known_as):
             listed = replace(listed, periods=(), seller="")
         flags = self._flags.filling_in(own.applied_to(listed)) if self._only_gaps else self._flags
@@ -118,10 +121,10 @@ def _listed(name: str, listing: Listing | None) -> Model:
     return Model(name, family, window, input_limit, listing.periods, listing.seller, listed_as=name)
 
 
-def models_in(transcript: Transcript) -> set[str]:
-    """The names of all models that the log says were used."""
-    logged = (step.head.log.model for steps in transcript.contexts for step in steps)
-    return set(filter(None, (transcript.model, *logged)))
+def models_in(*transcripts: Transcript) -> set[str]:
+    """The names of all models that the logs say were used."""
+    logged = (step.head.log.model for one in transcripts for steps in one.contexts for step in steps)
+    return set(filter(None, (*(one.model for one in transcripts), *logged)))
 
 
 def _newest_model(transcript: Transcript) -> str | None:

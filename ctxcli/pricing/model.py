@@ -17,6 +17,7 @@ class Model:
     periods: tuple[Period, ...] = ()  # empty where the price is unknown
     seller: str = ""  # whose price list the rates are from; empty where the user set them
     tokenizer: str | None = None  # one that the user chose
+    may_download: bool = False  # that tokenizer, if it is not on this machine
     warning: str | None = None
     assumed: bool = False  # neither the user nor the log named it
     listed_as: str = ""  # the name under which the price list has its rates for other terms

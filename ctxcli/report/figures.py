@@ -32,8 +32,7 @@ def money(dollars: float | None, places: int | None = None) -> str:
     """The sum in the report's currency. Give a column's cells the same `places`, so that their points line up."""
     if dollars is None:
         return "unknown"
-    currency, places = shown_currency(), decimals(abs(dollars)) if places is None else places
-    return f"{'-' if dollars < 0 else ''}{currency.symbol}{abs(dollars) * currency.per_dollar:,.{places}f}"
+    return shown_currency().written(dollars, decimals(abs(dollars)) if places is None else places)
 
 
 def price(dollars: float | None) -> str:

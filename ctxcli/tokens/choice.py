@@ -25,13 +25,16 @@ def meter_for(model: Model, envelope: Envelope) -> Meter:
     tokenizer, framing = _usual(family, envelope)
     exact = family.maker == "openai" and not family.name.startswith("gpt-oss")
     if model.tokenizer and model.tokenizer.lower().startswith("tiktoken:"):
-        usual, tokenizer = tokenizer, tiktoken_named(model.tokenizer.partition(":")[2].strip().lower())
+        usual, tokenizer = (
+            tokenizer,
+            tiktoken_named(model.tokenizer.partition(":")[2].strip().lower(), model.may_download),
+        )
         exact = exact and tokenizer == usual
     elif model.tokenizer:
         from ctxcli.tokens.huggingface import load
         from ctxcli.tokens.template import TemplateFraming
 
-        tokenizer, template = load(model.tokenizer)
+        tokenizer, template = load(model.tokenizer, model.may_download)
         framing = TemplateFraming(template, tokenizer, envelope) if template else framing
         exact = template is not None
     return FramedMeter(tokenizer, framing, partial(media_tokens, family), exact)

@@ -11,14 +11,14 @@ from typing import Any, NoReturn
 from ctxcli.core.errors import CtxError, Status, missing_extra
 from ctxcli.core.files import read_text
 from ctxcli.tokens.template import Template, TemplateRefused
-from ctxcli.tokens.tokenizer import Tokenizer, well_formed
+from ctxcli.tokens.tokenizer import Tokenizer, download_refused, well_formed
 
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 _FindFile = Callable[[str], Path | None]
 
 
 @cache
-def load(name: str) -> tuple[Tokenizer, Template | None]:
+def load(name: str, may_download: bool) -> tuple[Tokenizer, Template | None]:
     """`name` is a tokenizer.json, a folder that holds one, or a name on the hub."""
     try:
         import jinja2  # noqa: F401
@@ -30,7 +30,7 @@ def load(name: str) -> tuple[Tokenizer, Template | None]:
     if path.exists():
         find = _in_folder(path if path.is_dir() else path.parent)
     elif _HUB_NAME.fullmatch(name) and not name.endswith(".json"):
-        find = _on_hub(name)
+        find = _on_hub(name, may_download)
     else:
         hint = "Give tiktoken:NAME, the path of a tokenizer.json, or a Hugging Face name such as Qwen/Qwen3-8B."
         raise CtxError(f"there is no tokenizer {name!r}", hint=hint)
@@ -54,11 +54,16 @@ def _in_folder(folder: Path) -> _FindFile:
     return lambda file: folder / file if (folder / file).is_file() else None
 
 
-def _on_hub(name: str) -> _FindFile:
+def _on_hub(name: str, may_download: bool) -> _FindFile:
     try:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
     except ImportError:
         raise missing_extra("--tokenizer with a Hugging Face name", "hf") from None
+
+    if not may_download:
+        if not isinstance(cached := try_to_load_from_cache(name, "tokenizer.json"), str):
+            raise download_refused(name)
+        return _in_folder(Path(cached).parent)
 
     def find(file: str) -> Path | None:
         try:

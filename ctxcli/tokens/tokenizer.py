@@ -44,7 +44,7 @@ class BuiltIn:
 
 
 @cache
-def tiktoken_named(name: str) -> Tokenizer:
+def tiktoken_named(name: str, may_download: bool) -> Tokenizer:
     """An encoding of tiktoken's, by its own name or a model's. Only those that are not built in are downloaded."""
     if name in _BUILT_IN:
         return BuiltIn(name)
@@ -52,9 +52,11 @@ def tiktoken_named(name: str) -> Tokenizer:
 
     if name not in tiktoken.list_encoding_names():
         try:
-            return tiktoken_named(tiktoken.encoding_name_for_model(name))
+            return tiktoken_named(tiktoken.encoding_name_for_model(name), may_download)
         except KeyError:
             raise unknown_name("tiktoken encoding", name, tiktoken.list_encoding_names()) from None
+    if not may_download:
+        raise download_refused(f"tiktoken:{name}")
     try:
         encoding = tiktoken.get_encoding(name)
     except (OSError, ValueError) as error:
@@ -67,6 +69,11 @@ def tiktoken_named(name: str) -> Tokenizer:
         return sum(len(encoding.encode_ordinary(piece)) for piece in pieces)
 
     return lambda texts: [count(text) for text in texts]
+
+
+def download_refused(name: str) -> CtxError:
+    hint = "If you trust the file, name it with --config ctx.toml."
+    return CtxError(f"a project's ctx.toml cannot have a tokenizer downloaded, as {name} would be", hint=hint)
 
 
 def token_ranks(text: str) -> list[int]:

@@ -153,12 +153,24 @@ def test_price_flags_are_for_the_unknown_models_if_there_are_any(ctx, command, m
     assert finished.json["cost_usd"] == pytest.approx(dollars)
 
 
+def test_replay_has_the_same_prices_and_currency_as_count(ctx):
+    Path("ctx.toml").write_text('currency = "CNY"\n[exchange]\nCNY = 7.0')
+    chats = [chat("gpt-4o"), chat("house")]
+    flags = ("--max-tokens", 500, "--input-price", 0.1, "--output-price", 0.1)
+    printed = ctx("replay", "--json", *flags, stdin=jsonl(chats)).json
+    for result in (printed, ctxcli.replay(chats, max_tokens=500, input_price=0.1, output_price=0.1)):
+        untrimmed = result["strategies"][0]
+        assert (untrimmed["cost_usd"], untrimmed["amount"]) == pytest.approx((2.6, 18.2))
+
+
 def test_also_within_one_conversation_from_python():
     messages = [{**message, "model": name} for name in ("gpt-4o", "house") for message in chat(name)["messages"]]
     assert ctxcli.count(messages, input_price=0.1, output_price=0.1)["cost_usd"] == pytest.approx(2.6)
 
 
-@pytest.mark.parametrize("command", ["count", "count --by day", "count --total", "count --by day --json", "audit"])
+@pytest.mark.parametrize(
+    "command", ["count", "count --by day", "count --total", "count --by day --json", "audit", "audit --json"]
+)
 def test_every_report_says_that_the_model_is_assumed(ctx, command):
     assumed, named = (ctx(*command.split(), stdin=chat(model)).out for model in (None, "gpt-4o"))
     assert "assumed" in assumed.replace('assumed":false', "") and "assumed" not in named.replace('assumed":false', "")

@@ -80,6 +80,36 @@ def words(tmp_path):
     return tmp_path
 
 
+@pytest.mark.parametrize("name", ["some/model", "tiktoken:r50k_base"])
+@pytest.mark.parametrize("table", ["", '[models."gpt-4o"]\n'])
+def test_a_projects_own_file_downloads_no_tokenizer(ctx, words, monkeypatch, table, name):
+    asked = []
+
+    def download(*what):
+        asked.append(what)
+        raise OSError("no network")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("tiktoken.get_encoding", download)
+    Path("ctx.toml").write_text(f'{table}tokenizer = "{name}"')
+    refused = ctx("count", stdin=CHAT)
+    assert (refused.status, asked) == (2, []) and "--config" in refused.err
+    assert ctx("count", "--config", "ctx.toml", stdin=CHAT).status == 3 and asked
+
+
+def test_a_projects_own_file_can_use_a_tokenizer_that_was_downloaded_before(ctx, words, monkeypatch):
+    stored = words / "hub" / "models--cached--model"
+    (stored / "snapshots" / "abc").mkdir(parents=True)
+    (stored / "refs").mkdir()
+    (stored / "refs" / "main").write_text("abc")
+    (stored / "snapshots" / "abc" / "tokenizer.json").write_bytes((words / "tokenizer.json").read_bytes())
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(words / "hub"))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    local = ctx("count", "--json", "--tokenizer", words, stdin=CHAT).json
+    Path("ctx.toml").write_text('tokenizer = "cached/model"')
+    assert ctx("count", "--json", stdin=CHAT).json == local
+
+
 @pytest.mark.parametrize("file", ["tokenizer_config.json", "chat_template.jinja"])
 def test_an_open_model_is_counted_through_its_chat_template(ctx, words, file):
     (words / file).write_text(json.dumps({"chat_template": TEMPLATE}) if file.endswith("json") else TEMPLATE)
