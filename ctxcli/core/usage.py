@@ -1,7 +1,7 @@
 """What a request was billed for: tokens in buckets that do not overlap, and whatever else bears on its price."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 Terms = tuple[tuple[str, str], ...]  # what sets a request apart from standard rates, such as ("service_tier", "flex")
@@ -33,6 +33,10 @@ class Usage:
     def output_tokens(self) -> int:
         return self.output + self.reasoning
 
+    def with_fee(self, unit: str, amount: float) -> "Usage":
+        units = dict(self.units)
+        return replace(self, units=tuple(sorted((units | {unit: units.get(unit, 0) + amount}).items())))
+
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Usage":
         """Undoes `dataclasses.asdict` and a trip through JSON."""
@@ -46,3 +50,4 @@ class SessionCost(NamedTuple):
 
     id: str
     stated_usd: float | None = None
+    origin: str | None = None  # the same in a session and its forks, whose stated costs include the session's

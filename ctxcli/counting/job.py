@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from ctxcli.core.errors import Warn
 from ctxcli.core.transcript import Transcript
@@ -14,11 +13,10 @@ from ctxcli.counting.recorded import bill_recorded, map_recorded
 from ctxcli.counting.result import Bill, Count, Totals
 from ctxcli.counting.span import Span
 from ctxcli.counting.stated import CostDifferences, StatedCost, stated_costs
+from ctxcli.formats.apps.ledger import Ledger
 from ctxcli.input.batch import Source, each
+from ctxcli.input.repeats import BilledResponses
 from ctxcli.pricing import Catalog
-
-if TYPE_CHECKING:
-    from ctxcli.formats.recorded import RecordedLog
 
 _MOST_REMEMBERED = 1000  # warnings that are not to be repeated
 
@@ -58,8 +56,8 @@ class CountJob:
     def __call__(self, transcript: Transcript) -> list[Counted]:
         return [self._on(transcript, name) for name in self.models]
 
-    def on_recorded(self, path: str, log: "RecordedLog") -> list[Counted]:
-        return [self._summed(bill_recorded(path, log, self.catalog, name, self.span)) for name in self.models]
+    def on_recorded(self, agent: str, ledger: Ledger) -> list[Counted]:
+        return [self._summed(bill_recorded(agent, ledger, self.catalog, name, self.span)) for name in self.models]
 
     def _summed(self, bill: Bill, excess: str = "", count: Count | None = None) -> Counted:
         spends = grouped(bill, self.keys, self.span) if self.keys else {}
@@ -87,9 +85,9 @@ class CountJob:
 
 def count_logs(job: CountJob, source: Source, warn: Warn) -> Iterator[list[Counted]]:
     """Each conversation that has a request within the job's span, on each model."""
-    notices, differences = Notices(job.span, warn), CostDifferences()
-    done, repeated = ({}, 0) if job.needs_messages else map_recorded(job.on_recorded, source)
-    rest = each(job, replace(source, done=frozenset(done)), warn, effort=len(job.models))
+    notices, differences, billed = Notices(job.span, warn), CostDifferences(), BilledResponses()
+    done, repeated = ({}, 0) if job.needs_messages else map_recorded(job.on_recorded, source, billed)
+    rest = each(job, replace(source, done=frozenset(done)), warn, effort=len(job.models), billed=billed)
     for on_models in chain(done.values(), rest):
         notices.add((warning for counted in on_models for warning in counted.warnings), on_models[0].undated)
         differences.add(on_models[0].stated)

@@ -1,19 +1,23 @@
-"""The fast path for sums: bills coding agents' files from their recorded usage, with no transcript or tokenizer."""
+"""The fast path for sums: bills coding agents' files from their ledgers, with no transcript or tokenizer."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import closing, suppress
 from datetime import date
 from functools import cache, partial
+from io import BufferedReader
 from operator import attrgetter
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import BinaryIO, Generic, NamedTuple, TypeVar, cast
 
 from ctxcli.core.errors import CtxError
+from ctxcli.core.transcript import title_from
 from ctxcli.core.usage import Usage
+from ctxcli.core.zones import in_zones
 from ctxcli.counting.charges import Charge, charges_of
 from ctxcli.counting.result import Bill, Totals, Turn
 from ctxcli.counting.span import Span
-from ctxcli.formats.apps.history import BilledIds
-from ctxcli.formats.recognise import event_format, kind_of_value
+from ctxcli.formats.apps.ledger import BilledIds, Ledger, Response, Tokens, as_usage
+from ctxcli.formats.recognise import agent_of
+from ctxcli.formats.registry import AGENTS
 from ctxcli.input.batch import usable_cores
 from ctxcli.input.executors import ordered_map
 from ctxcli.input.json_values import parsed_or_none
@@ -23,15 +27,11 @@ from ctxcli.input.splitting import RawLog, Splitter
 from ctxcli.pricing import Catalog, Model
 from ctxcli.pricing.rates import Period, Rates
 
-if TYPE_CHECKING:
-    from ctxcli.formats.recorded import RecordedLog
-
 R = TypeVar("R")
-_Job = Callable[[str, "RecordedLog"], R]  # is given a file's name and its bills
+_Job = Callable[[str, Ledger], R]  # is given an agent's name and the ledger of one of its files
 
-_SIGNS = (b'"parentUuid"', b'"leafUuid"', b'"isSnapshotUpdate"', b'"sessionId"', b'"session_meta"', b'"payload"')
 _BUCKETS = attrgetter("plain_input", "cache_read", "cache_write", "cache_write_long", "output_tokens")
-_HEAD = 1 << 16  # bytes in which a sign is looked for
+_BUFFER, _LONGEST_LINE = 1 << 18, 1 << 26
 _PARALLEL_BYTES = 32 << 20  # less is read before workers would have helped
 
 
@@ -40,70 +40,81 @@ class _Scanned(NamedTuple, Generic[R]):
     results: tuple[R, ...] = ()  # none for a file that is left to the full readers
 
 
-def map_recorded(job: _Job[R], source: Source) -> tuple[dict[str, R], int]:
-    """Runs `job` on each file that the fast path can bill, without the responses that an earlier file holds.
+def map_recorded(job: _Job[R], source: Source, billed: BilledResponses) -> tuple[dict[str, R], int]:
+    """Runs `job` on each file that its ledger alone can bill, without the responses that an earlier file holds.
 
-    The other files are for the full readers. If one of those shares a response with these, all are left to them, so
-    that it is billed once, and in the first file. `job` must be picklable.
+    The other files are for the full readers, which go on with `billed`. `job` must be picklable.
     Returns the results by path, and how many responses were repeats.
     """
     files = files_of(source.paths)
     if source.id is not None or source.scheduler or source.encoding or any(file.size is None for file in files):
         return {}, 0
-    candidates = [file for file in files if _may_be_an_agents(file)]
-    worthwhile = len(candidates) > 1 and sum(file.size or 0 for file in candidates) > _PARALLEL_BYTES
+    logs = [(file, agent) for file in files if (agent := _agent_with_ledger(file)) and source.format in (None, agent)]
+    worthwhile = len(logs) > 1 and sum(file.size or 0 for file, _ in logs) > _PARALLEL_BYTES
     jobs = (source.jobs or usable_cores()) if worthwhile else 1
-    scan = partial(_scan, job, source.format)
+    scan = partial(_scan, job, (source.timezone, source.log_timezone))
     results, repeats = dict[str, R](), 0
-    billed, of_the_others = BilledResponses(), set[str]()
-    with closing(ordered_map(scan, candidates, min(jobs, len(candidates)), fork=True)) as scans:
-        for file, scanned in zip(candidates, scans, strict=True):
+    with closing(ordered_map(scan, logs, min(jobs, len(logs)), fork=True)) as scans:
+        for (file, agent), scanned in zip(logs, scans, strict=True):
             repeated = billed.add(scanned.billed)
-            if not scanned.results:
-                if not repeated <= of_the_others:
-                    return {}, 0
-                of_the_others |= scanned.billed.responses
-                continue
-            again = scan(file, repeated) if repeated else scanned  # a worker cannot know what other files hold
-            if not (again.results and repeated.isdisjoint(of_the_others)):
-                return {}, 0
-            results[file.path], repeats = again.results[0], repeats + len(repeated)
+            if repeated and scanned.results:  # a worker cannot know what other files hold
+                scanned = scan((file, agent), repeated)
+            if scanned.results:
+                results[file.path], repeats = scanned.results[0], repeats + len(repeated)
+            else:
+                billed.of_files[file.name] = repeated
     return results, repeats
 
 
-def _may_be_an_agents(file: File) -> bool:
-    with suppress(CtxError), opened(file, None) as reading:
-        head = reading.stream.read(_HEAD)
-        return any(sign in head for sign in _SIGNS)
-    return False
-
-
-def _scan(job: _Job[R], format: str | None, file: File, repeated: Set[str] = frozenset()) -> _Scanned[R]:
-    from ctxcli.formats.recorded import read_recorded
-
-    log = None
+def _agent_with_ledger(file: File) -> str | None:
     with suppress(CtxError), opened(file, None) as reading:  # the full readers report what is wrong
-        head = reading.stream.readline(CHUNK)
-        first = parsed_or_none(head)
-        if isinstance(first, dict) and kind_of_value(first) in ("message", "record"):
-            return _Scanned(BilledIds(set()))
-        shown = event_format(first) if isinstance(first, dict) else None
-        if shown in ("claude-code", "codex") and format in (None, shown):
-            log = read_recorded(head, reading.stream, str(shown))
-    if log:
-        log.responses = [response for response in log.responses if response.id not in repeated]
-        return _Scanned(log.billed, (job(file.name, log),))
-    raw = next(iter(Splitter(Source((file.path,), format=format), [file])), None)
-    return _Scanned(billed_ids(raw) if isinstance(raw, RawLog) and raw.kind == "event" else BilledIds(set()))
+        agent = agent_of(parsed_or_none(reading.stream.readline(CHUNK)))
+        return agent.name if agent and agent.ledger else None
+    return None
 
 
-def bill_recorded(path: str, log: "RecordedLog", catalog: Catalog, name: str | None, span: Span) -> Bill:
+def _scan(
+    job: _Job[R], zones: tuple[str | None, str | None], log: tuple[File, str], repeated: Set[str] = frozenset()
+) -> _Scanned[R]:
+    file, agent = log
+    with in_zones(*zones):  # a worker has not inherited them
+        ledger = _whole_ledger(file, agent)
+    if ledger:
+        ledger.responses = [response for response in ledger.responses if response.id not in repeated]
+        return _Scanned(ledger.billed, (job(agent, ledger),))
+    raw = next(iter(Splitter(Source((file.path,)), [file])), None)
+    return _Scanned(billed_ids(raw, AGENTS[agent]) if isinstance(raw, RawLog) else BilledIds())
+
+
+def _whole_ledger(file: File, agent: str) -> Ledger | None:
+    """None unless every line is sound, and every request has its model, time and usage."""
+    ledger = cast(type[Ledger], AGENTS[agent].ledger)(file.name)
+    with suppress(CtxError, ValueError, RecursionError), opened(file, None) as reading:
+        for events in map(ledger.decoder().decode_lines, _whole_lines(reading.stream)):
+            for event in events:
+                ledger.add(event)
+        ledger.close()
+        if ledger.responses and not ledger.faults and all(r.model and r.at and r.usage for r in ledger.responses):
+            return ledger
+    return None
+
+
+def _whole_lines(stream: BinaryIO) -> Iterator[bytes | memoryview]:
+    """Each chunk is overwritten by the next, since fresh memory for each would take longer than reading it."""
+    buffer = bytearray(_BUFFER)
+    while size := cast(BufferedReader, stream).readinto(buffer):
+        end = buffer.rfind(b"\n", 0, size) + 1
+        yield memoryview(buffer)[:end]
+        yield bytes(buffer[end:size]) + stream.readline(_LONGEST_LINE)
+
+
+def bill_recorded(agent: str, ledger: Ledger, catalog: Catalog, name: str | None, span: Span) -> Bill:
     """A bill with the sums that `bill_of` gives for the same file, on the named model or the log's own."""
-    model = catalog.model(name or log.model or "")
-    warnings = dict.fromkeys(filter(None, [model.warning]))
+    model = catalog.model(name or ledger.model or "")
+    warnings = dict.fromkeys(filter(None, [model.warning])) | ledger.doubts
     turns: list[Turn] = []
-    # Plain requests at the same rates on one day are priced as one sum, to save time.
-    alike: dict[tuple[str, date | None, int], tuple[Rates, float, list[tuple[int, ...]]]] = {}
+    # Plain requests that no report tells apart are priced as one sum, to save time.
+    alike: dict[tuple[object, ...], tuple[str, Rates, Response, list[tuple[int, ...]]]] = {}
 
     @cache
     def in_minute(own: str, minute: float) -> tuple[Model, Period | None, date | None]:
@@ -111,23 +122,34 @@ def bill_recorded(path: str, log: "RecordedLog", catalog: Catalog, name: str | N
         on = model if name else catalog.model(own)
         return on, on.period((), minute * 60), span.day(minute * 60)
 
-    for response in (one for one in log.responses if span.holds(one.at)) if span.bounded else log.responses:
-        at, usage = response.at, response.usage
-        on, period, day = in_minute(response.model, at // 60)
-        if not isinstance(usage, Usage):
+    def turn(like: Response, usage: Usage, charges: tuple[Charge, ...], requests: int = 1) -> Turn:
+        return Turn(0, usage, charges, True, like.at, requests=requests, agent=like.agent, branch=like.branch)
+
+    for response in (one for one in ledger.responses if span.holds(one.at)) if span.bounded else ledger.responses:
+        on, period, day = in_minute(response.model, (response.at or 0) // 60)
+        if period and isinstance(usage := response.usage, Tokens):
             tokens = _BUCKETS(usage)
-            if period:
-                rates = period.tier(sum(tokens) - usage.output_tokens)
-                alike.setdefault((on.name, day, id(rates)), (rates, at, []))[2].append(tokens)
-                continue
-            usage = Usage(*tokens)
-        turns.append(Turn(0, usage, charges_of(usage, on, at, catalog, warnings, trust_log=not name), True, at))
-    for (named, *_), (rates, at, usages) in alike.items():
+            rates = period.tier(sum(tokens) - usage.output_tokens)
+            key = on.name, day, id(rates), response.agent, response.branch
+            alike.setdefault(key, (on.name, rates, response, []))[3].append(tokens)
+        elif response.usage:
+            usage = as_usage(response.usage)
+            turns.append(turn(response, usage, charges_of(usage, on, response.at, catalog, warnings, not name)))
+    for named, rates, like, usages in alike.values():
         plain, read, write, write_long, output = map(sum, zip(*usages, strict=True))
         usage = Usage(plain, read, write, write_long, output)
         cost = rates.cost(usage)
-        charges = (Charge(named, usage, cost._replace(other=cost.other * len(usages))),)  # any fee for each request
-        turns.append(Turn(0, usage, charges, True, at, requests=len(usages)))
-    totals = Totals.of(turns, model, exact=True)
-    said = tuple(warnings) if turns or not span.bounded else ()
-    return Bill(log.id or path, model, True, tuple(turns), totals, project=log.project, warnings=said)
+        charge = Charge(named, usage, cost._replace(other=cost.other * len(usages)))  # any fee for each request
+        turns.append(turn(like, usage, (charge,), len(usages)))
+    return Bill(
+        id=ledger.id or ledger.path,
+        model=model,
+        exact=True,
+        turns=tuple(turns),
+        totals=Totals.of(turns, model, exact=True),
+        project=ledger.project,
+        warnings=tuple(warnings) if turns or not span.bounded else (),
+        title=title_from([ledger.title or ""]) or ledger.prompt,
+        agent=agent,
+        session=ledger.session,
+    )

@@ -15,6 +15,12 @@ class StatedCost(NamedTuple):
     stated_usd: float
     own_usd: float
     is_session: bool = False  # the session's other files add to `own_usd`
+    origin: str | None = None  # as in `SessionCost`
+
+    def plus(self, other: "StatedCost") -> "StatedCost":
+        """Two parts of one session. Each states a running total."""
+        stated, own = max(self.stated_usd, other.stated_usd), self.own_usd + other.own_usd
+        return StatedCost(self.id, stated, own, True, self.origin or other.origin)
 
     @property
     def differs(self) -> bool:
@@ -30,8 +36,13 @@ def stated_costs(bill: Bill, whole: bool) -> tuple[StatedCost, ...]:
         stated, own = sum(turn.usage.billed_usd or 0 for turn in turns), sum(turn.cost_usd or 0 for turn in turns)
         found.append(StatedCost(bill.id, stated, own))
     if bill.session and whole and not bill.totals.unpriced:
-        found.append(StatedCost(bill.session.id, bill.session.stated_usd or 0, bill.totals.priced_usd, True))
+        id, stated_usd, origin = bill.session
+        found.append(StatedCost(id, stated_usd or 0, bill.totals.priced_usd, True, origin))
     return tuple(found)
+
+
+def _add_part(sessions: dict[str, StatedCost], key: str, part: StatedCost) -> None:
+    sessions[key] = sessions[key].plus(part) if key in sessions else part
 
 
 class CostDifferences:
@@ -43,11 +54,10 @@ class CostDifferences:
 
     def add(self, costs: Iterable[StatedCost]) -> None:
         for cost in costs:
-            if not cost.is_session:
+            if cost.is_session:
+                _add_part(self._sessions, cost.id, cost)
+            else:
                 self._compare(cost)
-            elif (before := self._sessions.setdefault(cost.id, cost)) is not cost:
-                stated = max(before.stated_usd, cost.stated_usd)
-                self._sessions[cost.id] = cost._replace(stated_usd=stated, own_usd=before.own_usd + cost.own_usd)
 
     def _compare(self, cost: StatedCost) -> None:
         if cost.differs:
@@ -55,7 +65,10 @@ class CostDifferences:
             self._stated, self._own = self._stated + cost.stated_usd, self._own + cost.own_usd
 
     def report(self, warn: Warn) -> None:
+        with_forks: dict[str, StatedCost] = {}
         for session in self._sessions.values():
+            _add_part(with_forks, session.origin or session.id, session)
+        for session in with_forks.values():
             self._compare(session)
         if self._count:
             which = self._first + (f" and {self._count - 1:,} more" if self._count > 1 else "")

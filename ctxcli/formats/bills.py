@@ -66,7 +66,7 @@ def billed_elsewhere(transcript: Transcript, ids: Set[str]) -> Transcript:
     """The conversation with these replies as history only."""
 
     def unbilled(step: Step) -> Step:
-        if step.head.log.id not in ids:
+        if step.head.log.bill_id not in ids:
             return step
         return replace(step, messages=(step.head.with_log(billed=False), *step.results))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Json, LogFields, Message
-from ctxcli.core.usage import Usage
+from ctxcli.core.usage import SessionCost, Usage
 from ctxcli.formats.fields import Malformed, expect, identifier, kind_of, optional
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.formats.usage import read_usage
@@ -64,14 +64,17 @@ class Entries:
         """Names only the file, so that a habit of the whole log is reported once."""
         self.usage_warnings.append(f"{self.path}: {sentence}" if self.path else sentence)
 
+    def report_usage_faults(self, faults: list[str]) -> None:
+        if faults and len(self.usage_warnings) < _MOST_USAGE_WARNINGS:
+            self.usage_warnings.append(f"{self.place}: {faults[0]}" if self.place else faults[0])
+
     def usage(self, raw: Mapping[str, Any], *keys: str) -> Usage | None:
         """What the first of these fields that holds usage records."""
         for key in keys:
             if recorded := optional(raw, key, dict):
                 faults: list[str] = []
                 usage = read_usage(recorded, faults, raw)
-                if faults and len(self.usage_warnings) < _MOST_USAGE_WARNINGS:
-                    self.usage_warnings.append(f"{self.place}: {faults[0]}" if self.place else faults[0])
+                self.report_usage_faults(faults)
                 if usage:
                     return usage
         return None
@@ -122,6 +125,8 @@ class Converted:
     project: str | None = None
     settings: Json = field(default_factory=dict)  # the request's other fields, such as its tools
     title: str | None = None
+    agent: str | None = None  # for a coding agent's log in a format of another name
+    session: SessionCost | None = None
 
 
 def refuse_stray_text(raw: Json, expected: str, api_keys: Set[str], may_be_silent: bool = False) -> None:

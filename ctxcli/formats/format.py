@@ -1,12 +1,13 @@
 """What a format's module declares, as its `FORMAT`, for the registry to list."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
 from ctxcli.core.envelope import Api, Demands
 from ctxcli.core.transcript import Json, Message, Transcript
+from ctxcli.formats.apps.ledger import Ledger
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.finding import Finding
 from ctxcli.formats.style import Style
@@ -99,6 +100,17 @@ class Wire:
 
 
 @dataclass(frozen=True, slots=True)
+class Folder:
+    """Where a coding agent keeps its logs, for `--app`."""
+
+    default: str
+    moved_by: Mapping[
+        str, str
+    ]  # environment variables, the strongest first, each with the folder's path below its value
+    patterns: tuple[str, ...]  # of the logs in it
+
+
+@dataclass(frozen=True, slots=True)
 class Application:
     """A program's own log or export, which is written as a request. It gives one of the three ways to know it."""
 
@@ -108,3 +120,6 @@ class Application:
     is_event: Callable[[Json], bool] = _never  # the whole file, or list, that holds such a value is one log
     key_in: Callable[[Json], str | None] | None = None  # for a record of its own: the list or object of entries
     is_entry: Callable[[Json], bool] = _never  # a message of its own
+    folder: Folder | None = None
+    ledger: type[Ledger] | None = None  # for a log of events, a quick reader of its bills alone
+    database: Callable[[str], Iterator[Json]] | None = None  # the records in its SQLite file, given the path

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any, Literal
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.format import Sample
-from ctxcli.formats.registry import APPLICATIONS, FORMATS, WIRES
+from ctxcli.formats.format import Application, Sample
+from ctxcli.formats.registry import AGENTS, APPLICATIONS, FORMATS, WIRES
 
 Kind = Literal["record", "message", "event"]
 
@@ -53,6 +53,12 @@ def is_message(value: Any) -> bool:
 
 def event_format(value: Json) -> str | None:
     return next((application.name for application in APPLICATIONS if application.is_event(value)), None)
+
+
+def agent_of(value: Any) -> Application | None:
+    """The coding agent whose event or whole session this is."""
+    agents = AGENTS.values() if isinstance(value, dict) else ()
+    return next((agent for agent in agents if agent.is_event(value) or (agent.key_in and agent.key_in(value))), None)
 
 
 def format_of(values: Sequence[Any], body: Any, key: str | None, response: Json | None = None) -> str:

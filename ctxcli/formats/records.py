@@ -71,11 +71,13 @@ def _read(
     id, model = identifier(record, *_ID_KEYS), optional(body, wire.model_key or "model", str)
     user, project, title = user_of(record), project_of(record), identifier(record, "title")
     shape: Literal["array", "record", "request"] = "record" if key else "array"
+    agent, session = None, None
     if isinstance(reader, Application):
         converted = reader.convert(entries, body)
         contexts, id, model = [found for found in converted.contexts if found], id or converted.id, converted.model
         model = model or _last_model(contexts)
         user, project, title = converted.user or user, converted.project or project, converted.title or title
+        agent, session = name if reader.folder else converted.agent, converted.session
         if not contexts:
             raise NoMessages("it holds no messages", entries.place)
         shape, record = "request", ({"model": model} if model else {}) | converted.settings
@@ -120,6 +122,8 @@ def _read(
         user=user,
         project=project,
         own_title=title,
+        agent=agent,
+        session=session,
     )
 
 

@@ -1,43 +1,43 @@
 """Every format, by the name that --format takes."""
 
+from importlib import import_module
+
 from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.formats import traces
-from ctxcli.formats.apis import ai_sdk, anthropic, bedrock, chat, gemini, pydantic_ai, responses, sharegpt
-from ctxcli.formats.apps import (
-    chatgpt,
-    claude_ai,
-    claude_code,
-    codex,
-    gemini_cli,
-    langchain,
-    preferences,
-    swe_agent,
-)
 from ctxcli.formats.format import Application, Wire
 
-# Applications are asked before the others. Of two formats that are equally sure, the earlier reads the conversation.
-_ALL: tuple[Wire | Application, ...] = (
-    chat.FORMAT,
-    bedrock.FORMAT,
-    ai_sdk.FORMAT,
-    responses.FORMAT,
-    anthropic.FORMAT,
-    pydantic_ai.FORMAT,
-    gemini.FORMAT,
-    sharegpt.FORMAT,
-    *traces.FORMATS,
-    codex.FORMAT,
-    gemini_cli.FORMAT,
-    claude_code.FORMAT,
-    chatgpt.FORMAT,
-    claude_ai.FORMAT,
-    langchain.FORMAT,
-    swe_agent.FORMAT,
-    preferences.FORMAT,
+# Each has a `FORMAT`. Applications are asked before APIs. Of two formats that are equally sure, the earlier is chosen.
+_MODULES = (
+    "apis.chat",
+    "apis.bedrock",
+    "apis.ai_sdk",
+    "apis.responses",
+    "apis.anthropic",
+    "apis.pydantic_ai",
+    "apis.gemini",
+    "apis.sharegpt",
+    "apps.codex",
+    "apps.codex_exec",
+    "apps.gemini_cli",
+    "apps.qwen_code",
+    "apps.claude_code",
+    "apps.cline",
+    "apps.opencode",
+    "apps.batch_output",
+    "apps.chatgpt",
+    "apps.claude_ai",
+    "apps.langchain",
+    "apps.swe_agent",
+    "apps.preferences",
 )
+_ALL: list[Wire | Application] = [
+    *traces.FORMATS,
+    *(import_module(f"{__package__}.{name}").FORMAT for name in _MODULES),
+]
 FORMATS = {format.name: format for format in _ALL}
 WIRES = [format for format in _ALL if isinstance(format, Wire)]
 APPLICATIONS = [format for format in _ALL if isinstance(format, Application)]
+AGENTS = {application.name: application for application in APPLICATIONS if application.folder}
 _SHORT_NAMES = {"openai": "openai-chat", "chat": "openai-chat", "responses": "openai-responses"}
 
 

@@ -2,42 +2,32 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
-from ctxcli.core.errors import CtxError
-
-
-class _Layout(NamedTuple):
-    variable: str  # the environment variable that moves the application's files
-    default: str  # what that variable stands for when it is not set
-    folders: tuple[str, ...]
-    patterns: tuple[str, ...]
-
-
-_LAYOUTS = {
-    "claude-code": _Layout("CLAUDE_CONFIG_DIR", "~/.claude", ("projects",), ("*/*.jsonl", "*/*/**/agent-*.jsonl")),
-    "codex": _Layout("CODEX_HOME", "~/.codex", ("sessions", "archived_sessions"), ("**/*.jsonl", "**/*.jsonl.zst")),
-    "gemini-cli": _Layout("GEMINI_CLI_HOME", "~", (".gemini/tmp",), ("*/chats/**/*.jsonl", "*/chats/**/*.json")),
-}
+from ctxcli.core.errors import CtxError, unknown_name
+from ctxcli.formats.format import Folder
+from ctxcli.formats.registry import AGENTS
 
 
 def app_logs(app: str) -> list[str]:
     """The log files of one application, or of `all`. If there are none, the error says where it looked."""
-    layouts = list(_LAYOUTS.values()) if app == "all" else [_LAYOUTS[app]]
+    if (name := app.strip().lower()) not in (known := (*AGENTS, "all")):
+        raise unknown_name("application", app, known)
+    folders = [agent.folder for agent in AGENTS.values() if agent.folder and name in (agent.name, "all")]
     found: list[str] = []
-    searched: list[Path] = []
-    for layout in layouts:
-        home = Path(os.path.expanduser(os.environ.get(layout.variable) or layout.default))
-        folders = [home / name for name in layout.folders]
-        files = (file for folder in folders for pattern in layout.patterns for file in folder.glob(pattern))
-        # Codex's and Gemini's names start with the date, so a session comes before its forks, even when archived.
+    for folder in folders:
+        files = (file for pattern in folder.patterns for file in _path_of(folder).glob(pattern))
+        # Many names start with the date, so a session comes before its forks, even when archived.
         found += map(str, sorted(filter(_is_written, files), key=lambda file: (file.name, file)))
-        searched += folders
     if not found:
-        variables = " or ".join(layout.variable for layout in layouts)
+        variables = " or ".join(next(iter(folder.moved_by)) for folder in folders)
         hint = f"If they are elsewhere, give their folder as a path, or set {variables}."
-        raise CtxError(f"no logs were found in {', '.join(map(str, searched))}", hint=hint)
+        raise CtxError(f"no logs were found in {', '.join(str(_path_of(folder)) for folder in folders)}", hint=hint)
     return found
+
+
+def _path_of(folder: Folder) -> Path:
+    moved = (Path(home, below) for variable, below in folder.moved_by.items() if (home := os.environ.get(variable)))
+    return Path(os.path.expanduser(next(moved, folder.default)))
 
 
 def _is_written(file: Path) -> bool:

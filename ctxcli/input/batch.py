@@ -15,6 +15,7 @@ from ctxcli.core.zones import in_zones
 from ctxcli.formats.registry import format_named
 from ctxcli.input.conversations import conversations
 from ctxcli.input.parsing import ReadReport, read_log
+from ctxcli.input.repeats import BilledResponses
 from ctxcli.input.source import Source, check_encoding, files_of
 from ctxcli.input.splitting import RawLog, Splitter
 
@@ -44,16 +45,24 @@ class _JobResult:
 
 
 def each(
-    job: Callable[[Transcript], R], source: Source, warn: Warn, progress: Progress | None = None, effort: float = 1
+    job: Callable[[Transcript], R],
+    source: Source,
+    warn: Warn,
+    progress: Progress | None = None,
+    effort: float = 1,
+    billed: BilledResponses | None = None,
 ) -> Iterator[R]:
-    """`job` must be picklable. `effort` is how many times slower than counting it is, for each byte."""
+    """`job` must be picklable. `effort` is how many times slower than counting it is, for each byte.
+
+    `billed` has the responses of the files that the caller has read by itself.
+    """
     source = replace(source, format=source.format and format_named(source.format))
     if source.encoding:
         check_encoding(source.encoding)
     files = files_of(source.paths)
     total = None if any(file.size is None for file in files) else sum(file.size or 0 for file in files)
     splitter, omissions = Splitter(source, files), _Omissions(source)
-    logs = conversations(splitter, source, several_files=len(files) > 1)
+    logs = conversations(splitter, source, billed or BilledResponses())
     batches = _batches(logs, splitter, _BATCH_BYTES / effort)
     for done, results in _mapped(partial(_run, job, source), batches, source, total, _PARALLEL_BYTES / effort):
         for result in results:
@@ -117,7 +126,7 @@ def _run(job: Callable[[Transcript], Any], source: Source, batch: _Batch) -> tup
 
 def _run_one(job: Callable[[Transcript], Any], source: Source, log: RawLog | CtxError, result: _JobResult) -> None:
     if isinstance(log, CtxError):
-        if not source.skip_bad:
+        if not (source.skip_bad or source.app):
             raise log
         result.report.warnings.append(f"{log.place}: {log.cause}; the rest of the file is skipped")
         return

@@ -33,8 +33,9 @@ class ReadReport:
     repeated: int = 0  # responses that an earlier file was billed for
 
     def skip(self, error: CtxError, source: Source) -> None:
-        """Raises the error unless the user asked to go on."""
-        if not source.skip_bad or error.hint == ENCODING_HINT:  # that would drop every line that is not ASCII
+        """Raises the error unless the user asked to go on. An agent's own files, which a crash can tear, always do."""
+        may_skip = source.skip_bad and error.hint != ENCODING_HINT  # that would drop every line that is not ASCII
+        if not (may_skip or source.app):
             raise CtxError(error.cause, error.place, error.hint or _SKIP_HINT)
         self.skipped += 1
         self.first_skipped = self.first_skipped or f"{error.place}: {error.cause}"
@@ -54,12 +55,13 @@ def read_log(log: RawLog, source: Source, report: ReadReport) -> Transcript | No
         if log.kind == "trace":  # only a part with a fault is left by now
             read_spans(parsed[0][1], f"{log.path}:{parsed[0][0].line}")
             return None
-        if log.kind == "record":
-            return _record(*parsed[0], log, source, report)
         if log.table:
             return _table(parsed, log.table, log, source, report)
-        transcript = _entries(parsed, log, source, report)
-        report.repeated = len(log.billed_before)
+        if log.kind == "record":
+            transcript = _record(*parsed[0], log, source, report)
+        else:
+            transcript = _entries(parsed, log, source, report)
+        report.repeated += len(log.billed_before)
         return billed_elsewhere(transcript, log.billed_before) if transcript and log.billed_before else transcript
     except NoMessages:
         if log.alone:

@@ -1,58 +1,73 @@
-"""Finds the responses that a resumed, forked or copied session repeats from an earlier file.
+"""Finds the responses that a resumed, forked or copied session repeats from an earlier one.
 
-It runs before the work is handed out, so the same file is billed however many processes there are.
+It runs before the work is handed out, so the same log is billed however many processes there are.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
 from ctxcli.core.errors import CtxError
-from ctxcli.formats.apps import claude_code, codex, gemini_cli
-from ctxcli.formats.apps.history import BilledIds
+from ctxcli.core.jsonio import dumps
+from ctxcli.formats.apps.ledger import BilledIds
+from ctxcli.formats.format import Application
+from ctxcli.formats.recognise import agent_of
+from ctxcli.formats.records import Origin, read_record
 from ctxcli.input.json_values import parsed_or_none
 from ctxcli.input.splitting import RawLog
 
-# Each application, and words of which a line must have one to be worth parsing.
-_APPLICATIONS = (
-    (claude_code, (b'"assistant"',)),
-    (codex, (b'"token_count"', b'"session_meta"')),
-    (gemini_cli, (b'"gemini"', b'"projectHash"')),
-)
-
 
 class BilledResponses:
-    """The responses of the files so far."""
+    """The responses of the logs so far."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, set[str]] = {}  # for each family of sessions
+        self.of_files: dict[str, frozenset[str]] = {}  # the repeats in files that were added ahead of reading them
+        self._seen: dict[str, tuple[set[str], set[str]]] = {}  # the ids and aliases of each family of sessions
         self._families: dict[str, str] = {}
 
     def add(self, found: BilledIds) -> frozenset[str]:
-        """Takes in the next file's responses, and returns those that were billed before."""
+        """Takes in the next log's responses, and returns those that were billed before."""
         known = (self._families[session] for session in found.sessions if session in self._families)
         family = next(chain(known, found.sessions), "")
         self._families.update(dict.fromkeys(found.sessions, family))
-        seen = self._seen.setdefault(family, set())
-        repeated = frozenset(found.responses & seen)
-        seen |= found.responses
+        ids, aliases = self._seen.setdefault(family, (set(), set()))
+        by_alias = (id for alias, id in found.aliases.items() if alias in ids)
+        repeated = frozenset(chain(found.responses & ids, found.responses & aliases, by_alias))
+        ids |= found.responses
+        aliases.update(found.aliases)
         return repeated
 
 
-def with_repeats_marked(logs: Iterable[RawLog | CtxError]) -> Iterator[RawLog | CtxError]:
-    billed = BilledResponses()
+def with_repeats_marked(logs: Iterable[RawLog | CtxError], billed: BilledResponses) -> Iterator[RawLog | CtxError]:
+    path, agent = None, None
     for log in logs:
-        if isinstance(log, RawLog) and log.kind == "event":
-            yield replace(log, billed_before=billed.add(billed_ids(log)))
-        else:
+        if isinstance(log, CtxError) or log.alone or log.kind not in ("event", "record"):
             yield log
+        elif log.path in billed.of_files:
+            yield replace(log, billed_before=billed.of_files[log.path])
+        else:
+            if log.path != path:  # one look tells what a file holds
+                agents = (agent_of(parsed_or_none(raw.data)) for raw in log.values)
+                path, agent = log.path, next(filter(None, agents), None)
+            yield replace(log, billed_before=billed.add(billed_ids(log, agent))) if agent else log
 
 
-def billed_ids(log: RawLog) -> BilledIds:
-    for event in (value for raw in log.values if isinstance(value := parsed_or_none(raw.data), dict)):
-        for application, words in _APPLICATIONS:
-            if application.is_event(event):
-                lines = (parsed_or_none(raw.data) for raw in log.values if any(word in raw.data for word in words))
-                found: BilledIds = application.billed_ids(line for line in lines if isinstance(line, dict))
-                return found
-    return BilledIds(set())
+def billed_ids(log: RawLog, agent: Application) -> BilledIds:
+    """Passes over what is malformed, since reading the log in its turn will report that."""
+    if not agent.ledger:
+        with suppress(CtxError):
+            values = [value for raw in log.values if (value := parsed_or_none(raw.data))]
+            transcript = read_record(values if log.kind == "event" else values and values[0], Origin(log.id))
+            return BilledIds({id for steps in transcript.contexts for step in steps if (id := step.head.log.bill_id)})
+        return BilledIds()
+    ledger, decoder = agent.ledger(log.path), agent.ledger.decoder()
+    for raw in log.values:
+        with suppress(ValueError, RecursionError):
+            try:
+                event = decoder.decode(raw.data)
+            except ValueError:  # our own parser repairs half characters and NaN
+                event = decoder.decode(dumps(parsed_or_none(raw.data)))
+            ledger.add(event)
+    ledger.close()
+    return ledger.billed

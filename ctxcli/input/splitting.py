@@ -14,6 +14,7 @@ from ctxcli.formats.columns import Names, NoHeader, holds_messages
 from ctxcli.formats.fields import Malformed, expect
 from ctxcli.formats.recognise import Kind, kind_of_value
 from ctxcli.formats.records import EXPECTED, described
+from ctxcli.formats.registry import AGENTS
 from ctxcli.formats.tables import Table
 from ctxcli.formats.traces import trace_format
 from ctxcli.formats.unsupported import refusal
@@ -92,6 +93,10 @@ class Splitter:
         if reading.is_workbook:
             yield from self._sheets(workbook_rows(reading.stream, name, names), name, only_file)
             return
+        if reading.head.startswith(b"SQLite format 3\0"):
+            records = (record for agent in AGENTS.values() if agent.database for record in agent.database(name))
+            yield from (RawLog(name, name, "record", [RawValue(dumps(record), 0)]) for record in records)
+            return
         is_csv = bool(_TABLE_ENDINGS.search(name))
         if is_csv or not reading.head.lstrip().startswith((b"{", b"[")):
             rows = csv_rows(reading.stream, reading.head, name, names, is_surely=is_csv or bool(names.required))
@@ -132,7 +137,8 @@ def _sampled(values: Iterator[RawValue], name: str, source: Source) -> tuple[Log
         if _is_row(value, source.names):
             return "row", chain(sample, values)
         if kind := kind_of_value(value):
-            return "event" if source.format in ("claude-code", "codex", "gemini-cli") else kind, chain(sample, values)
+            is_named_agent = source.format in AGENTS and AGENTS[source.format].ledger
+            return "event" if is_named_agent else kind, chain(sample, values)
         if _wrapped_rows(value, source.names):
             return "row", _unwrapped(chain(sample, values), source.names)
         if sum(len(raw.data) for raw in sample) > 16 * CHUNK:

@@ -155,8 +155,8 @@ class ModelSettings(Group):
 
 @group("Input")
 class InputSettings(Group):
-    app: Literal["claude-code", "codex", "gemini-cli", "all"] | None = setting(
-        None, "Read this application's own logs, wherever it keeps them.", file="never"
+    app: str | None = setting(
+        None, "Read a coding agent's own logs: all, or one such as claude-code or codex.", "NAME", file="never"
     )
     format: str | None = setting(None, "The log's format. Default: recognised.", "NAME")
     id: str | None = setting(None, "Use only the conversation with this id.", "ID", file="never")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from ctxcli.counting import job, recorded
+from ctxcli.input.repeats import BilledResponses
 from ctxcli.input.source import Source
 from tests.builders import assistant, jsonl, user
 
@@ -118,7 +119,9 @@ def write_logs(rng):
 
 def results(ctx, flags):
     total = ctx("count", "logs", "--total", *flags)
-    groups = ctx("count", "logs", "--by", "day,project,model,conversation", "--json", "--timezone", "+08:00", *flags)
+    groups = ctx(
+        "count", "logs", "--by", "day,project,model,conversation,agent,branch", "--json", "--timezone", "+08:00", *flags
+    )
     assert (total.status, groups.status) == (0, 0)
     rows = [{**total.json, "model": None}, *groups.lines]
     return json.loads(json.dumps(rows), parse_float=lambda text: round(float(text) + 1e-11, 8))
@@ -131,7 +134,7 @@ def test_the_fast_path_equals_the_full_one(ctx, monkeypatch, tmp_path_factory, s
         monkeypatch.chdir(tmp_path_factory.mktemp("case"))
         write_logs(rng)
         flags = rng.choice(([], [], ["--since", "2026-06-03"], ["-m", "gpt-5"]))
-        fast += len(recorded.map_recorded(lambda path, log: path, Source(("logs",)))[0])
+        fast += len(recorded.map_recorded(lambda agent, ledger: agent, Source(("logs",)), BilledResponses())[0])
         with monkeypatch.context() as patch:
             patch.setattr(job, "map_recorded", lambda *_: ({}, 0))
             expected = results(ctx, flags)

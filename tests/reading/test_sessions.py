@@ -278,4 +278,4 @@ def test_app_finds_each_applications_logs_and_nothing_else(ctx, home, monkeypatc
 
 def test_app_says_where_it_looked(ctx, home):
     done = ctx("count", "--app", "codex")
-    assert done.status == 2 and f"{home}/.codex/sessions" in done.err and "CODEX_HOME" in done.err
+    assert done.status == 2 and f"{home}/.codex." in done.err and "CODEX_HOME" in done.err

@@ -1,18 +1,356 @@
-"""Claude Code's session files: one event per line, with a response split over several of them."""
+"""Claude Code's session files and the Agent SDK's streams: one event per line, with a response split over several."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Raw, Struct, ValidationError
+from msgspec.json import Decoder, decode
 
 from ctxcli.core.transcript import Json, LogFields, Message
+from ctxcli.core.usage import SessionCost, Usage
 from ctxcli.formats.apis import anthropic
-from ctxcli.formats.apps.history import BilledIds, billed_once
+from ctxcli.formats.apps.history import billed_once, shares
+from ctxcli.formats.apps.ledger import NULL, Ledger, Response, Tokens, as_usage, seconds
 from ctxcli.formats.content import as_parts, text_part
 from ctxcli.formats.entries import Converted, Entries
-from ctxcli.formats.fields import child, identifier, json_text, optional, required
-from ctxcli.formats.format import Application
+from ctxcli.formats.fields import child, first, identifier, json_text, optional, required
+from ctxcli.formats.format import Application, Folder
+from ctxcli.pricing.families import bare_name
 
-_TITLE_KEYS = ("customTitle", "aiTitle", "summary")  # the user's own comes first
+_Count = Annotated[int, Meta(ge=0, lt=2**53)]
+_ANTHROPIC_ID = re.compile(r"msg_(?:[a-z]{4}_)?01\w{22}")
+_BYTES_PER_TOKEN = 3.3  # of a reply's JSON, in real sessions
+_MOST_BYTES_PER_TOKEN, _FRAMING_BYTES = 8, 100  # a reply that is longer than these allow has more tokens than it says
+_MARKS_FINAL_USAGE = (2, 1, 51)  # earlier versions log no stop reason, even beside a reply's final usage
+_OUTPUT_TOO_LOW = (
+    "an old Claude Code recorded less output than some replies hold, so that figure is too low; see --recount"
+)
+_OUTPUT_ESTIMATED = (
+    "Claude Code recorded no final usage for some replies, so their output is estimated from their length"
+)
+
+
+class _Lifetimes(Struct, gc=False, forbid_unknown_fields=True):
+    ephemeral_5m_input_tokens: _Count = 0
+    ephemeral_1h_input_tokens: _Count = 0
+
+
+class _Thinking(Struct, gc=False, forbid_unknown_fields=True):
+    thinking_tokens: _Count = 0
+
+
+class _PlainUsage(Struct, gc=False, forbid_unknown_fields=True):
+    """What nearly all usage looks like: tokens at standard rates, and nothing else."""
+
+    input_tokens: Annotated[int, Meta(gt=0, lt=2**53)]
+    cache_read_input_tokens: _Count
+    cache_creation_input_tokens: _Count
+    output_tokens: _Count
+    cache_creation: _Lifetimes | None = None
+    output_tokens_details: _Thinking | None = None
+    server_tool_use: dict[str, Literal[0]] | None = None
+    service_tier: Literal["standard"] | None = None
+    speed: Literal["standard"] | None = None
+    inference_geo: Literal["", "global", "not_available"] | None = None
+    iterations: Annotated[list[Raw], Meta(max_length=1)] | None = None
+    fallback_credit: None = None
+
+
+_PLAIN_USAGE = Decoder(_PlainUsage)
+
+
+class _Message(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    content: Raw = NULL
+    usage: Raw = NULL
+    stop_reason: str | None = "not logged"
+    stop_details: Any = None
+
+
+class _ToolResult(Struct, gc=False, rename="camel"):
+    search_count: Any = None
+
+
+class _Attachment(Struct, gc=False):
+    """A call outside the conversation, such as a compaction, is logged as `sent` and then as `came`."""
+
+    type: Any = None
+    source: Any = None
+    sent: Any = None
+    came: Any = None
+
+
+class _Spent(Struct, rename="camel"):
+    """The SDK's running totals for one model."""
+
+    input_tokens: _Count = 0
+    cache_read_input_tokens: _Count = 0
+    cache_creation_input_tokens: _Count = 0
+    long_lived_tokens: _Count = msgspec.field(default=0, name="cacheCreationEphemeral1hInputTokens")
+    output_tokens: _Count = 0
+    web_search_requests: _Count = 0
+    cost: float = msgspec.field(default=0.0, name="costUSD")
+
+    def minus(self, before: "_Spent") -> "_Spent":
+        return _Spent(*(getattr(self, name) - getattr(before, name) for name in self.__struct_fields__))
+
+
+class _Event(Struct, gc=False, rename="camel"):
+    type: str | None = None
+    uuid: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None
+    attribution_agent: str | None = None
+    cwd: str | None = None
+    git_branch: str | None = None
+    version: Any = None
+    timestamp: str | float | None = None
+    is_sidechain: bool | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    is_api_error_message: bool | None = None
+    message: _Message | str | None = None
+    tool_use_result: _ToolResult | list[Raw] | str | float | bool | None = None
+    attachment: _Attachment | None = None
+    custom_title: str | None = None
+    ai_title: str | None = None
+    summary: Any = None
+    session_cost: float | None = msgspec.field(default=None, name="totalCostUSD")
+    start_time: Any = None
+    # Only in the SDK's streams
+    run_id: str | None = msgspec.field(default=None, name="session_id")
+    parent_call: str | None = msgspec.field(default=None, name="parent_tool_use_id")
+    subagent_type: str | None = msgspec.field(default=None, name="subagent_type")
+    usage: Any = None
+    model_usage: dict[str, _Spent] | None = None
+    spent_in_run: dict[str, _Spent] | None = msgspec.field(default=None, name="model_usage_since_last_result")
+    run_cost: float | None = msgspec.field(default=None, name="total_cost_usd")
+
+
+class _Reply(Response, eq=False, gc=False):
+    message_id: str | None = None
+    first_line: str | None = None  # the event's uuid, which a resumed or forked session keeps
+    size: int = 0  # bytes of its content
+    is_final: bool = False  # else its output count is the one that opened the stream
+    is_answered: bool = False  # a prompt or a result has come since its last line
+    searches: int = 0
+
+
+class _Ledger(Ledger):
+    Event = _Event
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._replies: list[_Reply] = []
+        self._by_id: dict[tuple[object, str], _Reply] = {}
+        self._latest: dict[object, _Reply] = {}  # of each thread: the main one, or a subagent's
+        self._seen: set[tuple[object, str]] = set()
+        self._reused_ids: set[str] = set()
+        self._titles: dict[int, str] = {}  # by rank
+        self._call_models: dict[str, str] = {}
+        self._last_usage = b""
+        self._session_id: str | None = None
+        self._agent_id: str | None = None
+        self._version: Any = None
+        self._stated_usd: float | None = None
+        self._origin: str | None = None
+        self._has_main_thread = False
+        self._settled = 0  # replies that a `result` event has accounted for
+        self._spent: dict[str, _Spent] = {}
+
+    def add(self, event: _Event) -> Response | None:
+        kind, message = event.type, event.message
+        if kind == "progress":
+            return None
+        self._session_id = event.session_id or event.run_id or self._session_id
+        self.project = self.project or event.cwd  # where it began, as the agent may change folder
+        self._agent_id = event.agent_id or self._agent_id
+        if kind != "assistant" and kind != "user":
+            return self._add_other(event)
+        if not isinstance(message, _Message) or event.is_api_error_message:
+            return None
+        thread = event.parent_call or event.is_sidechain or None
+        self._has_main_thread = self._has_main_thread or not thread
+        if event.uuid:
+            if (line := (thread, event.uuid)) in self._seen:
+                return None
+            self._seen.add(line)
+        if kind == "assistant":
+            return None if message.model == "<synthetic>" else self._add_line(event, message, thread)
+        if not (self.prompt or event.is_meta or event.is_compact_summary or event.parent_call):
+            self.note_prompt(message.content)
+        if latest := self._latest.get(thread):
+            latest.is_answered = True
+            if isinstance(result := event.tool_use_result, _ToolResult) and type(result.search_count) is int:
+                latest.searches += max(0, result.search_count)
+        return None
+
+    def _add_line(self, event: _Event, message: _Message, thread: object) -> _Reply:
+        latest = self._latest.get(thread)
+        reply = self._by_id.get((thread, message.id or ""))
+        raw_usage = bytes(message.usage)
+        is_repeat = reply and reply is latest and raw_usage == self._last_usage and message.stop_reason != "refusal"
+        usage, self._last_usage = None if is_repeat else self._usage_of(message), raw_usage
+        if reply and reply.is_answered and usage and reply.usage and usage.input_tokens != reply.usage.input_tokens:
+            self._reused_ids.add(message.id or "")  # a relay can give every response the same id
+            reply = None
+        if reply is None:
+            at = seconds(event.timestamp)
+            if at and latest and latest.at:
+                at = max(at, latest.at)  # a reply is never earlier than the one before it
+            agent = (event.attribution_agent or event.subagent_type or "subagent") if thread else None
+            reply = _Reply(None, message.model, at, usage, agent, event.git_branch, message.id, event.uuid)
+            self._latest[thread] = reply
+            self._replies.append(reply)
+            self._version = event.version
+            if message.id:
+                self._by_id[thread, message.id] = reply
+        elif usage and (not reply.usage or usage.output_tokens >= reply.usage.output_tokens):
+            reply.usage = usage
+        reply.size += len(message.content)
+        reply.is_final, reply.is_answered = reply.is_final or message.stop_reason is not None, False
+        return reply
+
+    def _usage_of(self, message: _Message) -> Usage | Tokens | None:
+        try:
+            plain = None if message.stop_reason == "refusal" else _PLAIN_USAGE.decode(message.usage)
+        except ValidationError:
+            plain = None
+        if plain is None:
+            ending = {"stop_reason": message.stop_reason, "stop_details": message.stop_details}
+            return self.usage(decode(message.usage, type=Json | None), {"content": decode(message.content), **ending})
+        write, long = plain.cache_creation_input_tokens, 0
+        if lifetimes := plain.cache_creation:
+            write = write or lifetimes.ephemeral_5m_input_tokens + lifetimes.ephemeral_1h_input_tokens
+            long = min(write, lifetimes.ephemeral_1h_input_tokens)
+        thinking = plain.output_tokens_details.thinking_tokens if plain.output_tokens_details else 0
+        return Tokens(
+            plain.input_tokens, plain.cache_read_input_tokens, write - long, long, plain.output_tokens, thinking
+        )
+
+    def _add_other(self, event: _Event) -> Response | None:
+        if event.type == "result":
+            self._settle_run(event)
+        elif event.type == "cost-state":
+            self._stated_usd, self._origin = event.session_cost, event.start_time and str(event.start_time)
+        elif (call := event.attachment) and call.type == "model_call":
+            source = str(call.source)
+            self._call_models[source] = str(first(call.sent, "model") or self._call_models.get(source, ""))
+            if usage := self.usage(first(call.came, "usage")):
+                model, at = self._call_models[source] or None, seconds(event.timestamp)
+                self._replies.append(
+                    _Reply(None, model, at, usage, source, event.git_branch, event.uuid, is_final=True)
+                )
+        elif title := event.custom_title or event.ai_title or (event.type == "summary" and event.summary):
+            self._titles[2 if event.custom_title else 1 if event.ai_title else 0] = str(title)
+        return None
+
+    def _settle_run(self, result: _Event) -> None:
+        """A stream's lines have only opening output counts. Its `result` sums the main thread, and then each model."""
+        replies = [reply for reply in self._replies[self._settled :] if reply.usage]
+        main, total = [reply for reply in replies if not reply.agent], self.usage(result.usage)
+        if total:
+            _share_output(main, total.output_tokens)
+        spent = result.spent_in_run or self._spent_since_last(result.model_usage or {}, replies)
+        self._spent = result.model_usage or {}
+        for model, figures in spent.items():
+            own = [reply for reply in replies if _is_same_model(reply.model or "", model)]
+            takers = [reply for reply in own if reply.agent or not total]
+            if unlogged := _unlogged(model, figures, own):
+                unlogged.at, unlogged.message_id = replies[-1].at if replies else None, result.uuid
+                takers.append(unlogged)
+                own.append(unlogged)
+                self._replies.append(unlogged)
+            known = sum(reply.usage.output_tokens for reply in own if reply.usage and reply not in takers)
+            _share_output(takers, figures.output_tokens - known)
+            if own:
+                own[-1].searches += max(0, figures.web_search_requests - sum(map(_searches_billed, own)))
+        if total and not replies and not spent:
+            self._replies.append(_Reply(None, None, None, replace(total, summed=True), is_final=True))
+        cost = sum(figures.cost for figures in spent.values()) if spent else result.run_cost
+        self._stated_usd, self._settled = (self._stated_usd or 0) + (cost or 0), len(self._replies)
+
+    def _spent_since_last(self, totals: dict[str, _Spent], replies: list[_Reply]) -> dict[str, _Spent]:
+        """The totals run on from the last result in one process, and start again in another."""
+        since = {model: figures.minus(self._spent.get(model, _Spent())) for model, figures in totals.items()}
+        sent = sum(
+            one.input_tokens + one.cache_read_input_tokens + one.cache_creation_input_tokens for one in since.values()
+        )
+        ran_on = sent >= sum(reply.usage.input_tokens for reply in replies if reply.usage)
+        return since if ran_on and all(one.output_tokens >= 0 for one in since.values()) else totals
+
+    def close(self) -> None:
+        self._estimate_missing_output()
+        for reply in self._replies:
+            reply.id = self._bill_id(reply)
+            if reply.searches and reply.usage:
+                reply.usage = as_usage(reply.usage).with_fee("web_searches", reply.searches)
+        self.responses = list(self._replies)
+        last = self._latest.get(None) or next(reversed(self._replies), None)
+        self.model, self.title = last.model if last else None, self._titles[max(self._titles)] if self._titles else None
+        self.id = self._session_id
+        if self._call_models and not self._has_main_thread:
+            self.id, self.title = f"{self._session_id}-{self._agent_id}", "Calls outside the conversation"
+        elif self._agent_id and not self._has_main_thread:  # a subagent's file carries its parent's session id
+            self.id = f"agent-{self._agent_id}"
+        self.session = SessionCost(self._session_id or self.path, self._stated_usd, self._origin)
+        super().close()
+
+    def _bill_id(self, reply: _Reply) -> str | None:
+        """An id that Anthropic did not make may stand for any number of responses."""
+        if (id := reply.message_id) and id not in self._reused_ids and _ANTHROPIC_ID.fullmatch(id):
+            return id
+        return f"{id}/{reply.usage and reply.usage.input_tokens}/{reply.first_line}"
+
+    def _estimate_missing_output(self) -> None:
+        version = tuple(map(int, re.findall(r"\d{1,9}", str(self._version or ""))))
+        is_unmarked = bool(version) and version < _MARKS_FINAL_USAGE
+        for reply in self._replies:
+            if reply.is_final or not (usage := reply.usage):
+                continue
+            if reply.size <= usage.output_tokens * _MOST_BYTES_PER_TOKEN + _FRAMING_BYTES:
+                continue
+            if is_unmarked:
+                self.doubts[_OUTPUT_TOO_LOW] = None
+            else:
+                self.doubts[_OUTPUT_ESTIMATED] = None
+                output = round(reply.size / _BYTES_PER_TOKEN)
+                reply.usage = replace(as_usage(usage), output=output, reasoning=0, estimated=True)
+
+
+def _is_same_model(name: str, other: str) -> bool:
+    """A response names the dated model, and the totals name it as it was asked for."""
+    return len({re.sub(r"-\d{8}$", "", bare_name(one)) for one in (name, other)}) == 1
+
+
+def _searches_billed(reply: _Reply) -> int:
+    return int(dict(as_usage(reply.usage).units).get("web_searches", 0)) if reply.usage else 0
+
+
+def _unlogged(model: str, spent: _Spent, logged: list[_Reply]) -> _Reply | None:
+    """The requests that are in a model's totals but not in the stream, as one."""
+    usages = [reply.usage for reply in logged if reply.usage]
+    plain = max(0, spent.input_tokens - sum(usage.plain_input for usage in usages))
+    read = max(0, spent.cache_read_input_tokens - sum(usage.cache_read for usage in usages))
+    write = max(0, spent.cache_creation_input_tokens - sum(one.cache_write + one.cache_write_long for one in usages))
+    long = min(write, max(0, spent.long_lived_tokens - sum(usage.cache_write_long for usage in usages)))
+    if not plain + read + write:
+        return None
+    size = max((reply.size for reply in logged), default=0)
+    return _Reply(None, model, None, Usage(plain, read, write - long, long, summed=True), "other", size=size)
+
+
+def _share_output(replies: list[_Reply], output: int) -> None:
+    """Shares a total out by length, among the replies that do not have their final usage."""
+    output -= sum(reply.usage.output_tokens for reply in replies if reply.is_final and reply.usage)
+    waiting = [reply for reply in replies if not reply.is_final]
+    for reply, share in zip(waiting, shares(max(0, output), [1 + reply.size for reply in waiting]), strict=True):
+        reply.usage, reply.is_final = reply.usage and replace(as_usage(reply.usage), output=share, reasoning=0), True
 
 
 @dataclass(slots=True)
@@ -53,10 +391,11 @@ class _Thread:
         self._root = self._current = _Exchange(None)
         self._ended: list[_Exchange] = []
         self._owners: dict[str | None, _Exchange] = {None: self._root}  # in the order of the conversation
-        self._responses: dict[str, _Turn] = {}
+        self._replies: dict[Response | None, _Turn] = {}
+        self._ids: set[str | None] = set()
         self._preserved: _Preserved | None = None
 
-    def add(self, event: Json, entries: Entries) -> None:
+    def add(self, event: Json, response: Response | None, entries: Entries) -> None:
         uuid, kind = identifier(event, "uuid"), event.get("type")
         if uuid and uuid in self._owners:
             return
@@ -71,7 +410,7 @@ class _Thread:
             anthropic.read_turn({"role": role, "content": blocks}, 0, LogFields())  # so that a fault names this line
             if is_prompt := kind == "user" and not any(block.get("type") == "tool_result" for block in blocks):
                 self._begin(owner)
-            turn = self._turn(event, message, role, is_prompt, entries)
+            turn = self._turn(event, response, role, is_prompt, entries)
             turn.blocks.update((json_text(block), block) for block in blocks)
             owner = self._current
         if uuid:
@@ -110,27 +449,22 @@ class _Thread:
             owner = self._owners[uuid] = moved.get(uuid, owner)
         self._preserved = None
 
-    def _turn(self, event: Json, message: Json, role: str, is_prompt: bool, entries: Entries) -> _Turn:
-        id, usage = identifier(message, "id"), entries.usage(message, "usage")
-        if role == "assistant" and id in self._responses:
-            turn = self._responses[id]
-            if usage and (not turn.log.usage or usage.output_tokens >= turn.log.usage.output_tokens):
-                turn.log = replace(turn.log, usage=usage)
-            return turn
-        model, uuid = optional(message, "model", str), identifier(event, "uuid")
-        local = model == "<synthetic>"  # written by the program, with no request
-        log = LogFields(
-            id=id or uuid,
-            timestamp=entries.timestamp(event, "timestamp"),
-            model=None if local else model,
-            usage=usage,
-            type="summary" if event.get("isCompactSummary") else None,
-            billed=not local,
-        )
+    def _turn(self, event: Json, response: Response | None, role: str, is_prompt: bool, entries: Entries) -> _Turn:
+        if response in self._replies:
+            return self._replies[response]
+        id, uuid = identifier(child(event, "message"), "id"), identifier(event, "uuid")
+        id, timestamp = id if id and id not in self._ids else uuid, entries.timestamp(event, "timestamp")
+        self._ids.add(id)
+        if response:
+            log = response.log_fields(id)
+        else:  # a reply that the ledger lacks was written by the program, with no request
+            log = LogFields(
+                id, timestamp, type="summary" if event.get("isCompactSummary") else None, billed=role == "user"
+            )
         turn = _Turn(role, entries.line, log, uuid, is_prompt)
         self._current.turns.append(turn)
-        if id and role == "assistant":
-            self._responses[id] = turn
+        if response:
+            self._replies[response] = turn
         return turn
 
     def branches(self) -> Iterator[list[Message]]:
@@ -177,6 +511,17 @@ def _messages(turn: _Turn, is_last: bool) -> list[Message]:
     return anthropic.read_turn({"role": turn.role, "content": blocks}, turn.line, turn.log)
 
 
+def convert(entries: Entries, record: Json) -> Converted:
+    ledger = _Ledger(entries.path)
+    responses = ledger.read(entries)
+    main, subagents = _Thread(), defaultdict[object, _Thread](_Thread)
+    for event, response in zip(entries, responses, strict=True):
+        subagent = event.get("parent_tool_use_id") or event.get("isSidechain")
+        (subagents[subagent] if subagent else main).add(event, response, entries)
+    threads = (*subagents.values(), main)
+    return ledger.converted([context for thread in threads for context in billed_once(thread.branches())])
+
+
 def is_event(value: Json) -> bool:
     """LangChain's messages have a `type` too, and a store may add a session id to them."""
     kind = value.get("type")
@@ -186,28 +531,14 @@ def is_event(value: Json) -> bool:
         return True
     if kind in ("user", "assistant"):
         return isinstance(value.get("message"), dict)
-    is_message = kind in ("human", "ai", "tool") or (kind == "system" and "subtype" not in value)
-    return "sessionId" in value and not is_message
+    if kind in ("system", "result"):
+        return "subtype" in value and ("sessionId" in value or "session_id" in value)
+    return "sessionId" in value and kind not in ("human", "ai", "tool")
 
 
-def billed_ids(events: Iterable[Json]) -> BilledIds:
-    """A response that a progress event only quotes is not among them."""
-    messages = (event.get("message") for event in events if event.get("type") == "assistant")
-    return BilledIds({id for message in messages if isinstance(message, dict) and (id := identifier(message, "id"))})
-
-
-def convert(entries: Entries, record: Json) -> Converted:
-    main, side, session, agent = _Thread(), _Thread(), None, None
-    folder, titles = None, dict[str, str]()
-    for event in entries:
-        folder = folder or optional(event, "cwd", str)  # where it began, as the agent may change folder
-        titles |= {key: title for key in _TITLE_KEYS if (title := identifier(event, key))}
-        (side if event.get("isSidechain") else main).add(event, entries)
-        session, agent = identifier(event, "sessionId") or session, identifier(event, "agentId") or agent
-    aside, own = billed_once(side.branches()), billed_once(main.branches())
-    # A subagent's file carries its parent's session id.
-    id = session if any(own) else agent and f"agent-{agent}"
-    return Converted([*aside, *own], id=id, project=folder, title=identifier(titles, *_TITLE_KEYS))
-
-
-FORMAT = Application("claude-code", anthropic.FORMAT, convert, is_event=is_event)
+_FOLDER = Folder(
+    "~/.claude/projects",
+    {"CLAUDE_CONFIG_DIR": "projects"},
+    ("*/*.jsonl", "*/*/**/agent-*.jsonl", "*/*/subagents/model-calls/*.jsonl.record"),
+)
+FORMAT = Application("claude-code", anthropic.FORMAT, convert, is_event=is_event, ledger=_Ledger, folder=_FOLDER)

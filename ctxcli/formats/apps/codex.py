@@ -1,21 +1,152 @@
 """Codex CLI's rollout files: Responses items among events, with usage reported apart from the reply it is for."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
+
+from msgspec import Raw, Struct
 
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import responses
 from ctxcli.formats.apis.responses import ItemReader, read_instructions, type_of
-from ctxcli.formats.apps.history import BilledIds, limit_repeats, repeated, without_empty
+from ctxcli.formats.apps.history import limit_repeats, repeated, without_empty
+from ctxcli.formats.apps.ledger import NULL, Ledger, Response, seconds
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, first, identifier, optional, required
-from ctxcli.formats.format import Application
+from ctxcli.formats.format import Application, Folder
 
 _LOCAL_ITEMS = ("ghost_snapshot", "other")  # kept in the history, but never sent
 _LOCAL_FIELDS = ("internal_", "metadata", "end_turn", "success")  # how the names start
 _ADDED_BY_CODEX = re.compile(r"\s*(<[a-z_]+[ >]|# AGENTS\.md instructions)")  # in a user's message, but not a prompt
 _TOTALS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
+_UNRECORDED_COMPACTION = (
+    "an old Codex recorded no usage for its compactions, so the figures are too low by those requests"
+)
+
+
+class _Payload(Struct, gc=False):
+    """The fields of every kind of event. Kinds differ in what they hold under one name, so few have a type."""
+
+    type: Any = None
+    id: Any = None
+    forked_from_id: Any = None
+    source: Any = None
+    git: Any = None
+    cwd: Any = None
+    model: Any = None
+    thread_settings: Any = None
+    role: Any = None
+    content: Raw = NULL
+    action: Any = None
+    replacement_history: Raw = NULL
+    compaction_response_id: Any = None
+    response_id: Any = None
+    usage: Any = None
+    info: dict[str, Any] | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str | None = None
+    timestamp: Any = None
+    payload: _Payload | None = None
+
+
+class _Ledger(Ledger):
+    """Newer versions report a request in a `token_usage_record`, and then, unless it compacted, in a `token_count`."""
+
+    Event = _Event
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._agent: str | None = None
+        self._branch: str | None = None
+        self._tier: str | None = None
+        self._total: Json = {}
+        self._recorded: list[tuple[Response, Any]] = []  # since the total last moved, each with its raw usage
+        self._searches = self._missing = 0
+
+    def add(self, event: _Event) -> Response | None:
+        if (payload := event.payload) is None:
+            return None
+        if event.type == "response_item":
+            if payload.type == "web_search_call":
+                self._searches += first(payload.action, "type") in ("search", None)  # opening a page is free
+            elif payload.role == "user" and not self.prompt:
+                self.note_prompt(payload.content)
+        elif event.type == "event_msg":
+            if payload.type == "token_count" and payload.info:
+                return self._add_count(event, payload.info)
+            if payload.type == "thread_settings_applied":
+                self._tier = _text(first(payload.thread_settings, "service_tier"))
+        elif event.type == "token_usage_record":
+            figures = (first(payload.usage, name) for name in _TOTALS)  # a relay can give every response the same id
+            if response := self._response(event, f"{payload.response_id}/{list(figures)}", payload.usage):
+                response.model = _text(payload.model) or self.model
+                self._recorded.append((response, payload.usage))
+            return response
+        elif event.type == "turn_context":
+            self.model, self.project = _text(payload.model) or self.model, self.project or _text(payload.cwd)
+        elif event.type == "session_meta":
+            self._add_session(payload)
+        elif event.type == "compacted":
+            is_remote = b'"encrypted_content"' in bytes(payload.replacement_history)
+            if is_remote and not payload.compaction_response_id:
+                self.doubts[_UNRECORDED_COMPACTION] = None
+        return None
+
+    def _add_session(self, header: _Payload) -> None:
+        """The first header is the file's own. Those of its ancestors may follow, with a copy of their history."""
+        subagent = first(header.source, "subagent")
+        spawned = first(subagent, "thread_spawn")
+        if self.id is None:
+            self.id, self._branch = _text(header.id), _text(first(header.git, "branch"))
+            name = first(spawned, "agent_role") or first(subagent, "other") or subagent
+            self._agent = _text(name) or "subagent" if subagent else None
+        self.project = self.project or _text(header.cwd)
+        related = header.id, header.forked_from_id, first(spawned, "parent_thread_id")
+        self.billed.sessions += filter(None, map(_text, related))
+
+    def _add_count(self, event: _Event, info: Json) -> Response | None:
+        """A count has no id. A fork copies its parent's running totals, so those stand in for one."""
+        last, total = info.get("last_token_usage"), info.get("total_token_usage")
+        if not isinstance(total, dict):
+            return self._response(event, None, last)
+        if total == self._total:  # some versions report each request twice
+            return None
+        id = f"total/{[total.get(name, 0) for name in _TOTALS]}"
+        recorded = next((response for response, usage in self._recorded if _input(usage) == _input(last)), None)
+        if self._total:
+            known = sum(_input(usage) for _, usage in self._recorded) + (0 if recorded else _input(last))
+            self._missing += max(0, _input(total) - _input(self._total) - known)
+        self._total, self._recorded = total, []
+        if recorded and recorded.id:
+            self.billed.aliases[id] = recorded.id
+            return None
+        return self._response(event, id, last)
+
+    def _response(self, event: _Event, id: str | None, raw: Any) -> Response | None:
+        if not (usage := self.usage(raw, {"service_tier": "priority" if self._tier == "fast" else self._tier})):
+            return None
+        if self._searches:
+            usage, self._searches = usage.with_fee("web_searches", self._searches), 0
+        self.responses.append(Response(id, self.model, seconds(event.timestamp), usage, self._agent, self._branch))
+        return self.responses[-1]
+
+    def close(self) -> None:
+        if self.billed.sessions:  # else nothing tells a copy from a request of the same size
+            super().close()
+        if self._missing:
+            stated = f"{self.path}: Codex's running total has {self._missing:,} input tokens"
+            self.doubts[f"{stated} of requests that are not in the log, so the figures are too low"] = None
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def _input(usage: Any) -> int:
+    tokens = usage.get("input_tokens") if isinstance(usage, dict) else 0
+    return tokens if type(tokens) is int else 0
 
 
 class _Context:
@@ -66,28 +197,26 @@ class _Rollout:
         self._entries = entries
         self.contexts = [_Context([], entries)]
         self.prompt: list[Message] = []
-        self.id: str | None = None
-        self.model: str | None = None
-        self.folder: str | None = None
-        self.has_usage = False
-        self._total: Json = {}
+        self._has_header = False
+        self._model: str | None = None
         self._typed: set[str | None] = set()
         self._user_messages: list[tuple[_Context, int]] = []  # those not undone, each with its position
         self._repeats = 0
 
-    def add(self, event: Json) -> None:
+    def add(self, event: Json, response: Response | None) -> None:
         entries, context = self._entries, self.contexts[-1]
         kind, payload = _unwrapped(event)
-        if kind in ("session_meta", "turn_context"):
-            self.folder = self.folder or optional(payload, "cwd", str)
-        if kind == "response_item":
-            _add(context, payload, LogFields(timestamp=entries.timestamp(event, "timestamp"), model=self.model))
+        if response:
+            entries.timestamp(event, "timestamp")  # for its warning
+            context.bill(response.log_fields(), entries.line)
+        elif kind == "response_item":
+            _add(context, payload, LogFields(timestamp=entries.timestamp(event, "timestamp"), model=self._model))
             if payload.get("role") == "user" and type_of(payload) == "message":
                 self._user_messages.append((context, len(context.reader.messages) - 1))
         elif kind == "turn_context":
-            self.model = optional(payload, "model", str) or self.model
-        elif kind == "session_meta" and self.id is None and not context.reader.messages and not context.reader.run:
-            self.id = identifier(payload, "id")
+            self._model = optional(payload, "model", str) or self._model
+        elif kind == "session_meta" and not (self._has_header or context.reader.messages or context.reader.run):
+            self._has_header = True
             self.prompt = read_instructions(optional(child(payload, "base_instructions"), "text", str), entries.line)
             context.reader.messages += self.prompt
         elif kind == "compacted":
@@ -96,18 +225,6 @@ class _Rollout:
             self._typed.add(optional(payload, "message", str))
         elif kind == "event_msg" and payload.get("type") == "thread_rolled_back":
             self._undo(optional(payload, "num_turns", int) or 0)
-        elif kind == "event_msg" and payload.get("type") == "token_count":
-            self._bill(event, child(payload, "info"))
-
-    def _bill(self, event: Json, info: Json) -> None:
-        """Some versions report each call twice, and then the running total has not moved."""
-        entries = self._entries
-        before, self._total = self._total, child(info, "total_token_usage") or self._total
-        is_new = self._total != before or "total_token_usage" not in info
-        if is_new and (usage := entries.usage(info, "last_token_usage")):
-            log = LogFields(bill_id(event), entries.timestamp(event, "timestamp"), self.model, usage)
-            self.contexts[-1].bill(log, entries.line)
-            self.has_usage = True
 
     def _compact(self, payload: Json) -> None:
         context = _Context(list(self.prompt), self._entries)
@@ -162,36 +279,25 @@ def key_in(record: Json) -> str | None:
     return "items" if isinstance(record.get("session"), dict) and isinstance(record.get("items"), list) else None
 
 
-def bill_id(event: Json) -> str | None:
-    """Codex logs no response ids. A fork copies its parent's running totals, so those stand in for them."""
-    total = first(first(event.get("payload"), "info"), "total_token_usage")
-    return "usage-" + "-".join(str(total.get(name, 0)) for name in _TOTALS) if isinstance(total, dict) else None
-
-
-def billed_ids(events: Iterable[Json]) -> BilledIds:
-    responses, sessions = set(), []
-    for event in events:
-        if event.get("type") == "session_meta":
-            payload = event.get("payload")
-            sessions += [first(payload, "id"), first(payload, "forked_from_id")]
-        elif id := bill_id(event):
-            responses.add(id)
-    named = tuple(session for session in sessions if isinstance(session, str))
-    return BilledIds(responses if named else set(), named)
-
-
 def convert(entries: Entries, record: Json) -> Converted:
-    rollout = _Rollout(entries)
-    for event in entries:
-        rollout.add(event)
-    found = [(context.messages(rollout.has_usage), context.is_rewound) for context in rollout.contexts]
-    contexts = [messages for messages, is_rewound in found if is_rewound or len(messages) > len(rollout.prompt)]
-    return Converted(
-        without_empty(contexts),
-        rollout.model,
-        rollout.id or identifier(child(record, "session"), "id"),
-        project=rollout.folder,
+    ledger, rollout = _Ledger(entries.path), _Rollout(entries)
+    reported = ledger.read(entries)
+    for event, response in zip(entries, reported, strict=True):
+        rollout.add(event, response)
+    header = child(record, "session") or next(
+        (event for event in entries if _unwrapped(event)[0] == "session_meta"), {}
     )
+    ledger.id = ledger.id or identifier(header, "id")  # of an early rollout
+    found = [(context.messages(bool(ledger.responses)), context.is_rewound) for context in rollout.contexts]
+    contexts = [messages for messages, is_rewound in found if is_rewound or len(messages) > len(rollout.prompt)]
+    return ledger.converted(without_empty(contexts))
 
 
-FORMAT = Application("codex", responses.FORMAT, convert, is_event=is_event, key_in=key_in)
+_FOLDER = Folder(
+    "~/.codex",
+    {"CODEX_HOME": ""},
+    tuple(
+        f"{folder}/**/*.{ending}" for folder in ("sessions", "archived_sessions") for ending in ("jsonl", "jsonl.zst")
+    ),
+)
+FORMAT = Application("codex", responses.FORMAT, convert, is_event, key_in, folder=_FOLDER, ledger=_Ledger)

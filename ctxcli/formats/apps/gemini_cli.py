@@ -1,17 +1,19 @@
 """Gemini CLI's sessions: one JSON document, or lines that add, replace and rewind messages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from msgspec import Raw, Struct, field
+
 from ctxcli.core.transcript import Json, LogFields, Message
-from ctxcli.core.usage import Usage
 from ctxcli.formats.apis import gemini
-from ctxcli.formats.apps.history import BilledIds, limit_repeats, repeated, without_empty
+from ctxcli.formats.apps.history import limit_repeats, repeated, without_empty
+from ctxcli.formats.apps.ledger import NULL, Ledger, Response, seconds
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, first, identifier, listed, optional, required
-from ctxcli.formats.format import Application
+from ctxcli.formats.format import Application, Folder
 
 _TYPES = ("user", "gemini", "info", "warning", "error")
 _USAGE_NAMES = {
@@ -25,6 +27,56 @@ _USAGE_NAMES = {
 _NO_SIGNATURE = "skip_thought_signature_validator"
 
 
+class _Event(Struct, gc=False, rename="camel"):
+    """The session's header, a message, or an update to either."""
+
+    session_id: str | int | None = None
+    project_hash: str | None = None
+    kind: Any = None
+    summary: Any = None
+    id: str | int | None = None
+    type: str | None = None
+    timestamp: Any = None
+    model: str | None = None
+    content: Raw = NULL
+    tokens: dict[str, Any] | None = None
+    messages: "list[_Event] | None" = None
+    update: "_Event | None" = field(default=None, name="$set")
+
+
+class _Ledger(Ledger):
+    """A later line with a reply's id amends it. Resuming a session of the older kind copies it into a new file."""
+
+    Event = _Event
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.by_id: dict[str, Response] = {}
+        self._agent: str | None = None
+        folders = PurePath(path).parts  # newer versions name the folder after the project
+        self.project = folders[folders.index("chats", 1) - 1] if "chats" in folders[1:] else None
+
+    def add(self, event: _Event) -> None:
+        if event.session_id is not None and event.project_hash:
+            self.id, self.project = str(event.session_id), self.project or event.project_hash
+            self._agent = "subagent" if event.kind == "subagent" else None
+            self.billed.sessions.append(self.id)
+        if isinstance(event.summary, str):
+            self.title = event.summary
+        for inner in [event.update] if event.update else event.messages or ():
+            self.add(inner)
+        if event.type == "user" and not self.prompt:
+            self.note_prompt(event.content)
+        elif event.type == "gemini" and event.tokens:
+            self.model, id = event.model or self.model, str(event.id)
+            if usage := self.usage({name: event.tokens.get(key) for key, name in _USAGE_NAMES.items()}):
+                self.by_id[id] = Response(id, self.model, seconds(event.timestamp), usage, self._agent)
+
+    def close(self) -> None:
+        self.responses = list(self.by_id.values())
+        super().close()
+
+
 class _Entry(NamedTuple):
     turns: list[Json]  # a reply is followed by its calls' results
     log: LogFields
@@ -32,19 +84,15 @@ class _Entry(NamedTuple):
 
 
 class _Session:
-    def __init__(self, entries: Entries) -> None:
-        self._entries = entries
+    def __init__(self, entries: Entries, responses: dict[str, Response]) -> None:
+        self._entries, self._responses = entries, responses
         self.contexts: list[dict[str, _Entry]] = [{}]
-        self.usages: dict[str, Usage] = {}
         self._repeats = 0
 
     def add(self, raw: Json) -> None:
         entries, id = self._entries, identifier(raw, "id") or required(raw, "id", str)
         if (kind := required(raw, "type", str)) not in _TYPES:
             entries.warn("type", f"messages of the type {kind[:40]!r} are not known, and were left out")
-        tokens = child(raw, "tokens")
-        if usage := entries.usage({"": {name: tokens.get(key) for key, name in _USAGE_NAMES.items()}}, ""):
-            self.usages[id] = usage
         log = LogFields(id, entries.timestamp(raw, "timestamp"), optional(raw, "model", str))
         self.contexts[-1][id] = _Entry(list(_turns(raw)), log, entries.line)
 
@@ -71,7 +119,7 @@ class _Session:
             for turn in entry.turns:  # newer versions log a result beside its call, and again as the user's turn
                 parts = [part for part in turn["parts"] if _result_id(part) not in answered]
                 answered = answered | set(filter(None, map(_result_id, parts))) if turn["role"] == "user" else set()
-                if parts or (turn["role"] == "model" and entry.log.id in self.usages):
+                if parts or (turn["role"] == "model" and entry.log.id in self._responses):
                     turns.append({**turn, "parts": parts})
                     sources.append(entry)
         source_of = {id(turn): entry for turn, entry in zip(turns, sources, strict=True)}
@@ -109,35 +157,23 @@ def is_event(value: Json) -> bool:
     return "sessionId" in value and "projectHash" in value
 
 
-def billed_ids(events: Iterable[Json]) -> BilledIds:
-    """Resuming a session of the older kind copies it into a new file."""
-    found, sessions = set[str](), list[str]()
-    for event in events:
-        sessions += filter(None, [identifier(event, "sessionId")])
-        for raw in listed(first(first(event, "$set") or event, "messages") or event):
-            if first(raw, "type") == "gemini" and (id := identifier(raw, "id")):
-                found.add(id)
-    return BilledIds(found, tuple(sessions))
-
-
 def convert(entries: Entries, record: Json) -> Converted:
-    session, header = _Session(entries), record
+    ledger = _Ledger(entries.path)
+    ledger.read(Entries([record], path=entries.path, first_line=entries.first_line) if record else entries)
+    session = _Session(entries, ledger.by_id)
     for event in entries:
         update = child(event, "$set") or event
-        header = event if is_event(event) else header
         if "$rewindTo" in event:
             session.rewind(required(event, "$rewindTo", str))
         elif "messages" in update:
             session.replace_all(children(update, "messages"))
         elif "id" in event:
             session.add(event)
-    contexts = without_empty(_billed([list(session.messages(context)) for context in session.contexts], session.usages))
-    folders = PurePath(entries.path).parts
-    named = folders[folders.index("chats", 1) - 1] if "chats" in folders[1:] else None  # newer versions use a name
-    return Converted(contexts, id=identifier(header, "sessionId"), project=named or identifier(header, "projectHash"))
+    contexts = [list(session.messages(context)) for context in session.contexts]
+    return ledger.converted(without_empty(_billed(contexts, ledger.by_id)))
 
 
-def _billed(contexts: list[list[Message]], usages: dict[str, Usage]) -> list[list[Message]]:
+def _billed(contexts: list[list[Message]], responses: dict[str, Response]) -> list[list[Message]]:
     """Each reply is billed in the first context that holds it. Where usage is logged, one without any cost nothing."""
     seen: set[str] = set()
 
@@ -145,10 +181,10 @@ def _billed(contexts: list[list[Message]], usages: dict[str, Usage]) -> list[lis
         id = message.log.id or ""
         if message.role != "assistant":
             return message.with_log(id=None) if message.role == "tool" else message
-        if id in seen or (usages and id not in usages):
+        if id in seen or (responses and id not in responses):
             return repeated(message)
         seen.add(id)
-        return message.with_log(usage=usages.get(id))
+        return replace(message, log=responses[id].log_fields(id)) if responses else message
 
     return [list(map(billed, context)) for context in contexts]
 
@@ -157,4 +193,5 @@ def key_in(record: Json) -> str | None:
     return "messages" if is_event(record) and "messages" in record else None
 
 
-FORMAT = Application("gemini-cli", gemini.FORMAT, convert, is_event=is_event, key_in=key_in)
+_FOLDER = Folder("~/.gemini/tmp", {"GEMINI_CLI_HOME": ".gemini/tmp"}, ("*/chats/**/*.jsonl", "*/chats/**/*.json"))
+FORMAT = Application("gemini-cli", gemini.FORMAT, convert, is_event, key_in, folder=_FOLDER, ledger=_Ledger)

@@ -1,19 +1,13 @@
 """A conversation that can fork and restart, flattened into contexts in which each reply is billed once."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from itertools import accumulate, pairwise
 
 from ctxcli.core.transcript import Message
+from ctxcli.core.usage import Usage
 from ctxcli.formats.fields import Malformed
 
 MAX_REPEATS = 2_000_000  # every branch repeats what came before it, so a small file could stand for a vast one
-
-
-class BilledIds(NamedTuple):
-    """The responses in one file, by which those that another file repeats are found."""
-
-    responses: set[str]
-    sessions: tuple[str, ...] = ()  # where the ids are unique only among related sessions: this one and its ancestors
 
 
 def repeated(message: Message) -> Message:
@@ -78,3 +72,28 @@ def without_empty(contexts: list[list[Message]]) -> list[list[Message]]:
     """A conversation that was rewound to its start ends on a blank message, or its undone turns would be live again."""
     found = [context for context in contexts if context]
     return [*found, [Message("user")]] if found and not contexts[-1] else found
+
+
+def shares(total: int, weights: list[int]) -> list[int]:
+    """Whole numbers in these proportions that add up to the total."""
+    whole = sum(weights) or 1
+    return [end - start for start, end in pairwise([0, *(total * part // whole for part in accumulate(weights))])]
+
+
+def with_usage_shared_out(messages: list[Message], total: Usage, chars_before: int = 0) -> list[Message]:
+    """Divides the usage of a whole run among its billed replies: input by the length before each, output by its own.
+
+    `chars_before` is the length of what every request had before these messages.
+    """
+    replies = [at for at, message in enumerate(messages) if message.role == "assistant" and message.log.billed]
+    sizes = [1 + len(message.text) + sum(len(call.arguments) for call in message.calls) for message in messages]
+    before = list(accumulate(sizes, initial=chars_before + 1))
+    sent, written = [before[at] for at in replies], [sizes[at] for at in replies]
+    buckets = [shares(tokens, sent) for tokens in (total.plain_input, total.cache_read, total.cache_write)]
+    buckets += [shares(tokens, written) for tokens in (total.output, total.reasoning)]
+    result = list(messages)
+    for at, weight, plain, read, write, output, reasoning in zip(replies, sent, *buckets, strict=True):
+        cost = total.billed_usd and total.billed_usd * weight / sum(sent)
+        usage = Usage(plain, read, write, 0, output, reasoning, cost, total.units * (at == replies[-1]), total.terms)
+        result[at] = messages[at].with_log(usage=usage)
+    return result

@@ -1,7 +1,5 @@
 """SWE-agent's trajectories: a chat history, with usage recorded only as sums over the whole run."""
 
-from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import Any
 
 from ctxcli.core.transcript import Json, LogFields, Message
@@ -9,7 +7,7 @@ from ctxcli.core.usage import Usage
 from ctxcli.formats.apis import chat
 from ctxcli.formats.apps.any_messages import to_chat
 from ctxcli.formats.apps.as_chat import logged
-from ctxcli.formats.apps.history import limit_repeats, repeated
+from ctxcli.formats.apps.history import limit_repeats, repeated, with_usage_shared_out
 from ctxcli.formats.entries import Converted, Entries, number
 from ctxcli.formats.fields import child, children, decoded, first, identifier, listed, role_of
 from ctxcli.formats.format import Application
@@ -54,24 +52,10 @@ def _with_usage(messages: list[Message], stats: Json, entries: Entries) -> list[
     # A reply that the agent rejected and asked for again is not in the history.
     missing = calls - sum(map(_is_call, messages))
     messages = messages + [logged({"role": "assistant", "content": ""}, entries, LogFields()) for _ in range(missing)]
-    replies = [position for position, message in enumerate(messages) if _is_call(message)][:calls]
-    sizes = [1 + len(message.text) + sum(len(call.arguments) for call in message.calls) for message in messages]
-    before = [1, *accumulate(sizes)]
-    inputs = _shares(sent - calls, [before[position] for position in replies])
-    outputs = _shares(received, [sizes[position] for position in replies])
-    cost = number(stats, "instance_cost") or 0
-    result = list(map(repeated, messages))
-    for position, input, output in zip(replies, inputs, outputs, strict=True):
-        usage = Usage(input + 1, output=output, billed_usd=cost * (input + 1) / sent or None)
-        result[position] = replace(messages[position], log=LogFields(usage=usage))
+    unpaid = set([message for message in messages if _is_call(message)][calls:])
+    total = Usage(sent, output=received, billed_usd=number(stats, "instance_cost") or None)
     entries.doubt_usage("SWE-agent records only a run's total usage, so each request's share is estimated by length")
-    return result
-
-
-def _shares(total: int, weights: list[int]) -> list[int]:
-    """Whole numbers in these proportions that add up to the total."""
-    whole = sum(weights)
-    return [end - start for start, end in pairwise([0, *(total * part // whole for part in accumulate(weights))])]
+    return with_usage_shared_out([repeated(one) if one in unpaid else one for one in messages], total)
 
 
 FORMAT = Application("swe-agent", chat.FORMAT, convert, key_in=key_in)
