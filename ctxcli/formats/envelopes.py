@@ -24,7 +24,7 @@ _TOOL_SCHEMAS = (
 )
 _GEMINI_SCHEMAS = ("responseJsonSchema", "response_json_schema", "responseSchema", "response_schema")
 _CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
-_SETTINGS = frozenset((*_OUTPUT_LIMITS, *TERM_KEYS)) | field_names(  # all the fields that `_read` is given
+SETTINGS = frozenset((*_OUTPUT_LIMITS, *TERM_KEYS)) | field_names(  # all the fields that `_read` is given
     "generationConfig generation_config config tools functions tool_choice function_call toolConfig tool_config "
     "parallel_tool_calls thinking reasoning truncation response_format text output_config output_format "
     "prompt_cache_options prompt_cache_retention"
@@ -36,7 +36,7 @@ _CHOICES: dict[str, ToolChoice] = {"none": "none", "required": "required", "any"
 
 def read_envelope(body: Json, wire: Wire) -> Envelope:
     spelled = wire.settings(body)
-    settings = {key: spelled[key] for key in _SETTINGS.intersection(spelled) if spelled[key] is not None}
+    settings = {key: spelled[key] for key in SETTINGS.intersection(spelled) if spelled[key] is not None}
     # The small records of a large log mostly have the same few numbers and words for settings.
     read = _read_once if _SCALARS.issuperset(map(type, settings.values())) else _read
     return read(wire, wire.continues(body), *_cache_marks(spelled), **settings)

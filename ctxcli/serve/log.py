@@ -11,13 +11,13 @@ from typing import Any
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
-from ctxcli.input.serve_log import BODIES, HEADER
+from ctxcli.input.serve_log import HEADER
+from ctxcli.redaction import redact
+from ctxcli.serve.scrubbing import TEXT_FIELDS, Earlier, Redactor, reply_fields, request_fields
 
 # A new file starts at either limit. That bounds the memory of the writer, and of a reader.
 _MOST_PIECES, _MOST_BYTES = 250_000, 256 << 20
 _GROUP = 8  # parts of a list piece, on average
-_CREDENTIALS = frozenset({"api_key", "authorization", "authorization_token", "headers"})
-_HOLD_CREDENTIALS = ("tools", "mcp_servers")  # an MCP server's token is sent in the body
 
 
 def make_folder(folder: Path) -> None:
@@ -32,12 +32,13 @@ def make_folder(folder: Path) -> None:
 class LogWriter:
     """Each value is written once to a file, as a numbered piece that records refer to. For one thread at a time."""
 
-    def __init__(self, folder: Path, redact: tuple[str, ...] = ()) -> None:
-        self._folder, self._redact = folder, redact
+    def __init__(self, folder: Path, patterns: tuple[str, ...] = ()) -> None:
+        self._folder, self._patterns = folder, patterns
         self._file: tuple[int, Path] | None = None
         self._size = 0
         self._numbers: dict[bytes, int] = {}  # of the pieces in the file, by digest
         self._lines: list[bytes] = []  # not yet written
+        self._redacted: dict[bytes, tuple[int, Earlier]] = {}  # by digest, so that each message is redacted once
 
     def write(self, record: Json) -> None:
         """Appends all of the record or, raising `OSError`, none of it."""
@@ -45,9 +46,10 @@ class LogWriter:
             self.close()
         known, self._lines = len(self._numbers), [] if self._size else [dumps(HEADER)]
         try:
-            bodies = {name: self._fields(record[name]) for name in BODIES if record.get(name) is not None}
-            self._append(b"\n".join([*self._lines, dumps(record | bodies), b""]))
+            line = self._line(record)
+            self._append(b"\n".join([*self._lines, line, b""]))
         except Exception:
+            self._redacted.clear()
             while len(self._numbers) > known:
                 self._numbers.popitem()
             raise
@@ -59,13 +61,13 @@ class LogWriter:
                 os.close(descriptor)
                 if not self._size:
                     path.unlink()
-        self._size, self._numbers = 0, {}
+        self._size, self._numbers, self._redacted = 0, {}, {}
 
     def _can_go_on(self, descriptor: int) -> bool:
         """Not if the file is full, or somebody has deleted or emptied it, and with it the pieces."""
         status = os.fstat(descriptor)
         is_intact = status.st_nlink > 0 and status.st_size == self._size
-        return is_intact and self._size < _MOST_BYTES and len(self._numbers) < _MOST_PIECES
+        return is_intact and self._size < _MOST_BYTES and max(len(self._numbers), len(self._redacted)) < _MOST_PIECES
 
     def _append(self, data: bytes) -> None:
         if self._file is None:
@@ -83,19 +85,40 @@ class LogWriter:
             raise
         self._size += len(data)
 
-    def _fields(self, body: Json) -> dict[str, int]:
-        body = _without_credentials(body)
-        for name in _HOLD_CREDENTIALS:
-            if isinstance(body.get(name), list):
-                body[name] = list(map(_without_credentials, body[name]))
-        return {name: self._list(held) if isinstance(held, list) else self._value(held) for name, held in body.items()}
+    def _line(self, record: Json) -> bytes:
+        line = dict(record)
+        line["request"], earlier = self._fields(request_fields(record["request"]), Earlier())
+        if "sent" in record:  # a note can quote a secret without the question that showed it to be one
+            line["sent"], _ = self._fields(request_fields(record["sent"]), Earlier(secrets=earlier.secrets))
+        if "response" in record:
+            line["response"], _ = self._fields(reply_fields(record["response"]), earlier)
+        if "untrimmed_because" in record:
+            line["untrimmed_because"] = redact(record["untrimmed_because"], patterns=self._patterns)
+        return dumps(line)
+
+    def _fields(self, body: Json, earlier: Earlier) -> tuple[dict[str, int], Earlier]:
+        """The piece of each field, and what the body's text tells of later secrets."""
+        fields = dict.fromkeys(body, 0)
+        for name in sorted(body, key=lambda name: TEXT_FIELDS.index(name) if name in TEXT_FIELDS else -1):
+            is_list, numbers = isinstance(body[name], list), []
+            for value in body[name] if is_list else [body[name]]:
+                number, earlier = self._text(value, earlier) if name in TEXT_FIELDS else (self._value(value), earlier)
+                numbers.append(number)
+            fields[name] = self._list(numbers) if is_list else numbers[0]
+        return fields, earlier
+
+    def _text(self, value: Any, earlier: Earlier) -> tuple[int, Earlier]:
+        digest = blake2b(dumps([value, *earlier]), digest_size=15).digest()
+        if digest not in self._redacted:
+            redactor = Redactor(earlier, self._patterns)
+            self._redacted[digest] = self._value(redactor.value(value)), redactor.earlier
+        return self._redacted[digest]
 
     def _value(self, value: Any) -> int:
         return self._piece(b'"value":' + dumps(value))
 
-    def _list(self, values: list[Any]) -> int:
+    def _list(self, numbers: list[int]) -> int:
         """A tree of pieces. Where a group ends depends on its last part alone, so an edit changes only one branch."""
-        numbers = list(map(self._value, values))
         while len(numbers) > 2 * _GROUP:
             groups: list[list[int]] = [[]]
             for number in numbers:
@@ -116,7 +139,3 @@ class LogWriter:
 def _ends_a_group(number: int) -> bool:
     """True of one number in `_GROUP`. Multiplying by the golden ratio spreads evenly spaced numbers evenly."""
     return number * 0.6180339887498949 % 1 < 1 / _GROUP
-
-
-def _without_credentials(value: Any) -> Any:
-    return {name: held for name, held in value.items() if name not in _CREDENTIALS} if type(value) is dict else value

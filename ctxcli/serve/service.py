@@ -54,7 +54,7 @@ class TrimService:
     def __init__(self, setup: TrimSetup, cache_bytes: int, max_body: int, log: Path | None, one_user: bool) -> None:
         self._setup, self._max_body, self._one_user = _needing_its_summarizer(setup), max_body, one_user
         self._conversations = LiveConversations(cache_bytes)
-        self._log, self._logging = log and LogWriter(log), threading.Lock()
+        self._log, self._logging = log and LogWriter(log, setup.memory.patterns), threading.Lock()
         with suppress(CtxError):  # loads the vocabulary and the prices before the first request needs them
             LiveConversations(0).trim([{"role": "user", "content": "Hello"}], replace(self._setup, store=None))
 
@@ -133,9 +133,7 @@ class TrimService:
                 return
         except (ValueError, CtxError):
             return
-        if response := read_reply(reply.text(), route):
-            response.pop("error", None)  # it can quote the key, even with status 200
-        record |= {"request": request, "sent": sent and loads(sent), "response": response}
+        record |= {"request": request, "sent": sent and loads(sent), "response": read_reply(reply.text(), route)}
         try:
             with self._logging:
                 self._log.write({name: value for name, value in record.items() if value is not None})

@@ -36,15 +36,82 @@ def test_it_holds_what_came_and_what_was_sent(serve, provider):
     assert [one["request"] for one in read_back(as_sent=True)] == [one.json for one in provider.received]
 
 
+KEY, CARD = "zq81-key", "5555 5555 5555 4444"
+_MCP = {"type": "mcp", "server_url": f"https://mcp.example/{KEY}", "headers": {"X-Key": KEY}, "authorization": KEY}
+
+
+def written(*records, patterns=()):
+    writer = log.LogWriter(Path("logs"), patterns)
+    for record in records:
+        writer.write(record)
+    writer.close()
+    return next(Path("logs").iterdir()).read_text()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"data_sources": [{"parameters": {"authentication": {"key": KEY}}}]},
+        {"extra_headers": {"X-Key": KEY}, "invented_tomorrow": KEY},
+        {"metadata": {"session_key": KEY}},
+        {"mcp_servers": [{"url": f"https://mcp.example/{KEY}"}]},
+        {"tools": [_MCP, {"type": "namespace", "tools": [_MCP]}]},
+        {"tools": [{"retrieval": {"externalApi": {"authConfig": {"apiKeyString": KEY}}}}]},
+        {"input": [{"type": "additional_tools", "tools": [_MCP]}]},
+        {
+            "input": [
+                {"role": "user", "content": [{"type": "input_image", "image_url": f"https://a.example?sig={KEY}"}]}
+            ]
+        },
+    ],
+)
+def test_no_key_in_a_body_is_logged(fields):
+    assert KEY not in written({"request": fields, "sent": fields, "response": fields})
+
+
+def test_a_secret_that_was_said_is_gone_wherever_it_is_repeated():
+    call = {"id": "c", "type": "function", "function": {"name": "pay", "arguments": f'{{"card": "{CARD}"}}'}}
+    messages = [
+        {"role": "user", "content": f"Card for order QH5521: {CARD}"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": f"{CARD} declined for member M-771"},
+        {"role": "assistant", "content": "What is your password?"},
+        {"role": "user", "content": [{"type": "text", "text": "Tr0ub4dor"}]},
+    ]
+    sent = {"messages": [{"role": "user", "content": "user: Tr0ub4dor"}]}
+    reply = {"choices": [{"message": {"role": "assistant", "content": "Tr0ub4dor works."}}]}
+    saved = written({"request": {"messages": messages}, "sent": sent, "response": reply}, patterns=(r"M-\d+",))
+    assert "QH5521" in saved and "declined for member" in saved
+    assert not re.search("5555|Tr0ub4dor|M-771", saved)
+
+
+def test_results_signatures_and_images_are_logged_as_they_came():
+    random_text = "aB3" * 20
+    image = {"type": "image", "source": {"type": "base64", "data": random_text}}
+    result = {"type": "tool_result", "tool_use_id": random_text, "content": 'password = os.environ["DB_PW1"]'}
+    messages = [
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "Read it.", "signature": random_text}]},
+        {"role": "user", "content": [result, image]},
+    ]
+    written({"request": {"messages": messages, "user": "ann"}})
+    assert read_back()[0]["request"] == {"messages": messages, "metadata": {"user_id": "ann"}}
+
+
+def test_redact_applies_to_the_log_without_memory(serve):
+    proxy = serve("--log", "logs", "--redact", r"M-\d+")
+    proxy.ask(CHAT, body(messages=[{"role": "user", "content": f"I am M-771, card {CARD}"}]))
+    assert read_back()[0]["request"]["messages"][0]["content"] == "I am [redacted], card [redacted]"
+
+
 def test_any_edit_of_a_history_reads_back_exactly():
-    writer, pick, items, written = log.LogWriter(Path("logs")), random.Random(0), [], []
+    writer, pick, items, bodies = log.LogWriter(Path("logs")), random.Random(0), [], []
     for number in range(300):
         at = pick.choice([len(items), pick.randint(0, len(items))])
         items[at : at + pick.randrange(3)] = pick.choices([number, "中", [], [[1]], {"parts": [0]}, None], k=4)
-        written.append({"messages": list(items), "tools": [], "n": number})
-        writer.write({"timestamp": number, "request": written[-1]})
+        bodies.append({"messages": list(items), "tools": [], "max_tokens": number})
+        writer.write({"timestamp": number, "request": bodies[-1]})
     writer.close()
-    assert [one["request"] for one in read_back()] == written
+    assert [one["request"] for one in read_back()] == bodies
 
 
 def test_it_grows_with_the_conversation_even_if_each_turn_edits_the_start():
