@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import ctxcli
-from benchmarks import live, recorded, replay, serve, speed
+from benchmarks import live, proxy_log, recorded, replay, serve, speed
 
 SPEED = {
     "bulk": speed.bulk,
@@ -19,6 +19,7 @@ SPEED = {
     "long-conversation": speed.long_conversation,
     "replay": replay.replay,
     "recorded": recorded.recorded,
+    "proxy-log": proxy_log.reading,
 }
 LIVE = {
     "next-turn": live.next_turn,

@@ -1,6 +1,7 @@
 """`ctx show`."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -46,5 +47,5 @@ def original_in(paths: list[str] | None, inputs: InputSettings, digits: str) -> 
     from ctxcli.core.references import find_original
     from ctxcli.input.batch import each
 
-    found = each(partial(find_original, digits), inputs.source(paths, join=False), warn)
+    found = each(partial(find_original, digits), replace(inputs.source(paths, join=False), longest_only=True), warn)
     return next((text for text in found if text is not None), None)

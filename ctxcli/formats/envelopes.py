@@ -23,7 +23,7 @@ _TOOL_SCHEMAS = (
     "format",
 )
 _GEMINI_SCHEMAS = ("responseJsonSchema", "response_json_schema", "responseSchema", "response_schema")
-_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 SETTINGS = frozenset((*_OUTPUT_LIMITS, *TERM_KEYS)) | field_names(  # all the fields that `_read` is given
     "generationConfig generation_config config tools functions tool_choice function_call toolConfig tool_config "
     "parallel_tool_calls thinking reasoning truncation response_format text output_config output_format "
@@ -151,7 +151,7 @@ def _cache_marks(body: _Object) -> tuple[CacheMarks | None, str]:
     if not (last := late or early):
         return None, ""
     return "both" if early and late else "messages" if late else "system", str(
-        _object(last, *_CACHE_MARKS).get("ttl") or ""
+        _object(last, *CACHE_MARKS).get("ttl") or ""
     )
 
 
@@ -159,6 +159,6 @@ def _last_mark(lists: list[Any]) -> _Object | None:
     """The last block of these lists that bears a cache breakpoint."""
     for blocks in reversed(lists):
         for block in reversed(blocks) if isinstance(blocks, list) else ():
-            if isinstance(block, dict) and any(map(block.get, _CACHE_MARKS)):
+            if isinstance(block, dict) and any(map(block.get, CACHE_MARKS)):
                 return block
     return None

@@ -7,19 +7,21 @@ A request that failed is read only if its conversation ends there.
 """
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
-from itertools import product
+from itertools import chain, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps, loads
-from ctxcli.core.transcript import SYNTHETIC, LogFields, Message
-from ctxcli.formats.entries import GROUP_KEYS
-from ctxcli.formats.exchanges import is_exchange
-from ctxcli.formats.fields import identifier
+from ctxcli.core.transcript import SYNTHETIC, Json, LogFields, Message, Transcript
+from ctxcli.formats.entries import GROUP_KEYS, Entries
+from ctxcli.formats.exchanges import is_exchange, reply_of
+from ctxcli.formats.fields import Malformed, identifier
 from ctxcli.formats.records import Origin, read_record
+from ctxcli.input.serve_log import Request
 from ctxcli.input.spill import scratch_database
 from ctxcli.input.splitting import RawLog
 
@@ -58,52 +60,91 @@ class _ReplyKeys(NamedTuple):
 
 
 class _Record(NamedTuple):
-    length: int  # messages in the request
+    length: int  # messages in its first request
     request: bytes
     tools: bytes
     time: float
+    ended: float
     identity: bytes | None  # the same for two copies of one record
-    bill: bytes | None  # the reply's log fields, pickled, as they are slow to unpickle; None for a request that failed
+    bills: bytes | None  # its replies' log fields by position, pickled, as they are slow to unpickle; None if it failed
     reply: _ReplyKeys
     previous: _ReplyKeys  # of the last reply in its history
     older: list[bytes]  # `exact` and `request` of the replies before that, newest first
 
 
 def joined(logs: Iterable[RawLog | CtxError], format: str | None) -> Iterator[RawLog | CtxError]:
-    remaining = iter(logs)
-    for log in remaining:
-        if record := _as_record(log, format):
+    remaining = (found for log in logs for found in _with_records(log, format))
+    for first in remaining:
+        if first[1]:
             break
-        yield log
+        yield first[0]
     else:
         return
     # From here on nothing can go out until the end, or it would overtake the conversations still open.
     with scratch_database() as database:
         database.executescript(_SCHEMA)
-        _store(database, 0, log, record)
-        for id, log in enumerate(remaining, 1):
-            _store(database, id, log, _as_record(log, format))
+        for id, (log, record) in enumerate(chain([first], remaining)):
+            _store(database, id, log, record)
         database.executescript(_INDEXES)
         _link(database)
         yield from _conversations(database)
 
 
-def _as_record(log: RawLog | CtxError, format: str | None) -> _Record | None:
+def _with_records(log: RawLog | CtxError, format: str | None) -> Iterator[tuple[RawLog | CtxError, _Record | None]]:
+    """The log with its record, if it is one. The `shorter` requests that it cannot bill follow as logs of their own."""
     if isinstance(log, CtxError) or not log.may_hold_response:
-        return None
+        yield log, None
+        return
+    while True:
+        exchange = _read_exchange(log, format)
+        bills, left = _bills_of(log.shorter, exchange[1].messages) if exchange else ({}, log.shorter)
+        yield replace(log, bills=bills, shorter=()), exchange and _as_record(*exchange, bills)
+        if not left:
+            return
+        log = replace(log, id=f"{log.path}:{left[0].line}", values=[left[-1].record()], shorter=left[:-1])
+
+
+def _read_exchange(log: RawLog, format: str | None) -> tuple[Json, Transcript] | None:
+    """A message's `line` is the number of its entry in the request."""
     try:
         value = loads(log.values[0].data)
-        if not isinstance(value, dict) or not is_exchange(value):
-            return None
-        transcript = read_record(value, Origin(""), format, bills={})
+        if isinstance(value, dict) and is_exchange(value):
+            return value, read_record(value, Origin("", lines=range(1, len(log.values[0].data))), format, bills={})
     except (ValueError, CtxError):
-        return None  # reading it in earnest will report this, in its turn
+        pass  # reading it in earnest will report this, in its turn
+    return None
+
+
+def _bills_of(shorter: Sequence[Request], messages: list[Message]) -> tuple[dict[int, LogFields], list[Request]]:
+    """Each request's bill, by the position of its reply in `messages`; and the requests whose replies are not there."""
+    if not shorter or not _ends_in_reply(messages):
+        return {}, list(shorter)
+    replies = {m.line: position for position, m in reversed(list(enumerate(messages[:-1]))) if m.role == "assistant"}
+    bills, left = {}, []
+    for request in shorter:
+        position, reply = replies.get(request.history.length + 1), None
+        with suppress(Malformed):
+            reply = reply_of(request.brief(), Entries(()))
+        if reply and position is not None:
+            bills[position] = reply.log
+        else:
+            left.append(request)
+    return bills, left
+
+
+def _ends_in_reply(messages: list[Message]) -> bool:
+    return messages[-1].role == "assistant" and messages[-1].log.billed
+
+
+def _as_record(value: Json, transcript: Transcript, bills: dict[int, LogFields]) -> _Record:
+    """With `bills` it stands for a run of requests: it follows what the first did, and ends as the last does."""
     messages, group = transcript.messages, identifier(value, *GROUP_KEYS)
-    reply = messages.pop() if messages[-1].role == "assistant" and messages[-1].log.billed else None
+    reply = messages.pop() if _ends_in_reply(messages) else None
+    start = min(bills, default=len(messages))
     request, owner = _digest(b"", group), _digest(b"", group, transcript.user)
     outline, asked, history = owner, "", []
-    for message in messages:
-        if message.role == "assistant":
+    for position, message in enumerate(messages):
+        if message.role == "assistant" and position < start:
             history.append((message, request, outline, asked))
         # These leave out what clients change at will: cache marks, parts or plain text, spacing, reasoning.
         asked, calls = _text(message), [(call.id, call.name, call.arguments) for call in message.calls]
@@ -119,8 +160,9 @@ def _as_record(log: RawLog | CtxError, format: str | None) -> _Record | None:
     tools = _digest(b"", repr(transcript.envelope.tools))
     fields = reply.log if reply else LogFields()
     identity = _digest(own.exact, fields.id) if own.exact and fields.id else None
-    bill = pickle.dumps(fields) if reply else None
-    return _Record(len(messages), request, tools, fields.timestamp or 0, identity, bill, own, previous, older)
+    pickled = pickle.dumps(bills | {len(messages): fields}) if reply else None
+    began, ended = bills.get(start, fields).timestamp or 0, fields.timestamp or 0
+    return _Record(start, request, tools, began, ended, identity, pickled, own, previous, older)
 
 
 def _text(message: Message) -> str:
@@ -149,11 +191,20 @@ def _digest(start: bytes, *values: object) -> bytes:
 
 def _store(database: "Connection", id: int, log: RawLog | CtxError, record: _Record | None) -> None:
     if record and isinstance(log, RawLog):
-        log, time = log if record.bill else replace(log, failed=True), record.time
-        row = (id, record.length, time, record.request, bool(record.bill), pickle.dumps(record), record.identity)
+        log = log if record.bills else replace(log, failed=True)
+        row = (
+            id,
+            record.length,
+            record.time,
+            record.request,
+            bool(record.bills),
+            pickle.dumps(record),
+            record.identity,
+        )
         if not database.execute("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:
             return
-        database.executemany("INSERT INTO keys VALUES (?, 0, ?, ?)", ((key, time, id) for key in record.reply if key))
+        keys = ((key, record.ended, id) for key in record.reply if key)
+        database.executemany("INSERT INTO keys VALUES (?, 0, ?, ?)", keys)
     database.execute("INSERT INTO links (id, first, other_end) VALUES (?, ?, ?)", (id, id, id))
     database.execute("INSERT INTO logs VALUES (?, ?)", (id, pickle.dumps(log)))
 
@@ -180,7 +231,7 @@ def _extend(database: "Connection", id: int, record: _Record, keys: list[bytes])
     query = "SELECT id, extended FROM keys WHERE key = ? ORDER BY extended, time, id LIMIT 1"
     found = next(filter(None, (database.execute(query, (key,)).fetchone() for key in keys)), None)
     if found and found[1]:  # a fork is a conversation of its own
-        database.execute("UPDATE links SET settled = 1, superseded = ? WHERE id = ?", (not record.bill, id))
+        database.execute("UPDATE links SET settled = 1, superseded = ? WHERE id = ?", (not record.bills, id))
     elif found:
         _attach(database, id, found[0], edited=_stored(database, "record", found[0]).tools != record.tools)
 
@@ -222,8 +273,7 @@ def _conversations(database: "Connection") -> Iterator[RawLog | CtxError]:
             if edited:
                 contexts.append((_stored(database, "log", parent), {}))
             else:
-                record = _stored(database, "record", parent)
-                contexts[-1][1][record.length] = pickle.loads(record.bill)
+                contexts[-1][1].update(pickle.loads(_stored(database, "record", parent).bills))
             parent, edited = database.execute("SELECT parent, edited FROM links WHERE id = ?", (parent,)).fetchone()
-        *earlier, live = (replace(longest, bills=bills) for longest, bills in reversed(contexts))
+        *earlier, live = (replace(one, bills={**bills, **(one.bills or {})}) for one, bills in reversed(contexts))
         yield replace(live, id=_stored(database, "log", first).id, earlier=tuple(earlier))

@@ -39,6 +39,7 @@ class Source:
     scheduler: str | None = None
     app: str | None = None  # the paths were found by --app, so one that is not a log is passed over
     as_sent: bool = False  # of a log of `ctx serve`, read the trimmed requests and not the whole conversations
+    longest_only: bool = False  # of such a log, leave out the requests that a later one holds whole
     done: frozenset[str] = frozenset()  # paths of conversations that the caller has read by itself
 
 

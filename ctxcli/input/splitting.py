@@ -1,7 +1,7 @@
 """Splits the input into the unparsed JSON of each conversation, which is cheap to send to another process."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, Literal
@@ -25,7 +25,7 @@ from ctxcli.input.source import CHUNK, File, Opened, Source, opened
 from ctxcli.input.spill import grouped
 from ctxcli.input.syntax import parse_value
 
-LogKind = Kind | Literal["trace", "row"]
+LogKind = Kind | Literal["trace", "row", "proxy"]
 
 _SAMPLE = 50  # values looked at to tell what a file holds
 _ROWS_SAMPLED = 300  # to tell a table's columns and order
@@ -51,6 +51,7 @@ class RawLog:
     traced_by: str | None = None  # the format of the trace that this record was made from
     table: Table | None = None  # the columns of messages and rows
     fault: str = ""  # why it cannot be read, where that is known already
+    shorter: Sequence[serve_log.Request] = ()  # the proxy's requests that this one extends, until `joining` bills them
 
     @property
     def may_hold_response(self) -> bool:
@@ -70,6 +71,7 @@ class Splitter:
         self._source, self._files = source, files
         self.passed_over: list[str] = []  # files in folders, and sheets of workbooks, that are not logs
         self.done = 0  # bytes of input read so far
+        self._proxy_requests: set[int] = set()
 
     def __iter__(self) -> Iterator[RawLog | CtxError]:
         """A fault takes its place among the logs, so that it is reported in order."""
@@ -108,8 +110,24 @@ class Splitter:
             names = replace(names, required=frozenset())
         if kind in ("message", "row"):
             yield from _rows(kind, values, name, names, only_file)
+        elif kind == "proxy":
+            yield from self._proxy_logs(values, name)
         else:
             yield from _logs(kind, values, name, only_file)
+
+    def _proxy_logs(self, values: Iterator[RawValue], name: str) -> Iterator[RawLog]:
+        source = self._source
+        requests = serve_log.requests(values, name, source.as_sent)
+        for run in serve_log.runs(requests, self._proxy_requests) if source.join or source.longest_only else requests:
+            if isinstance(run, serve_log.Damage):
+                yield RawLog(name, name, "record", [run.raw], fault=run.cause)
+                continue
+            run = run if isinstance(run, serve_log.Run) else serve_log.Run([run])
+            (*shorter, last), id = run.requests, f"{name}:{run.requests[0].line}"
+            if not run.superseded:
+                yield RawLog(id, name, "record", [last.record()], shorter=shorter if source.join else ())
+            elif source.join:
+                yield RawLog(id, name, "record", [RawValue(b"", last.line)], failed=True, superseded=True)
 
     def _sheets(self, sheets: list[tuple[str, Iterator[RawValue]]], name: str, only_file: bool) -> Iterator[RawLog]:
         """A sheet that holds no messages is passed over, unless all are like that."""
@@ -130,8 +148,8 @@ def _sampled(values: Iterator[RawValue], name: str, source: Source) -> tuple[Log
     for raw in islice(values, _SAMPLE):
         sample.append(raw)
         value = parsed_or_none(raw.data)
-        if serve_log.is_header(value):
-            return "record", serve_log.records(chain(sample, values), name, source.as_sent)
+        if serve_log.is_log_line(value):
+            return "proxy", chain(sample, values)
         if trace_format(value):
             return "trace", chain(sample, values)
         if _is_row(value, source.names):

@@ -8,13 +8,11 @@ from ctxcli.formats.envelopes import SETTINGS
 from ctxcli.formats.fields import field_names
 from ctxcli.formats.owners import project_of, user_of
 from ctxcli.formats.usage import TERM_KEYS
+from ctxcli.input.serve_log import HISTORY_FIELDS, PROMPT_FIELDS
 
 # The fields that hold a conversation's text, in the order in which it is said.
-TEXT_FIELDS = (
-    *("system", "instructions", "systemInstruction", "system_instruction"),
-    *("messages", "input", "contents"),
-    *("choices", "content", "output", "candidates"),
-)
+_ANSWER_FIELDS = ("choices", "content", "output", "candidates")
+TEXT_FIELDS = (*PROMPT_FIELDS, *HISTORY_FIELDS, *_ANSWER_FIELDS)
 _REQUEST_FIELDS = (SETTINGS - {"config"}) | field_names(
     "model stream cache_control context_management previous_response_id conversation cachedContent cached_content"
 )
@@ -46,7 +44,7 @@ def request_fields(body: Json) -> Json:
 
 def reply_fields(body: Json) -> Json:
     """Likewise for a reply, which can repeat its request's tools and quote the key in an error."""
-    return {name: held for name, held in body.items() if name in _REPLY_FIELDS or name in TEXT_FIELDS[-4:]}
+    return {name: held for name, held in body.items() if name in _REPLY_FIELDS or name in _ANSWER_FIELDS}
 
 
 def _tools(tools: Any) -> list[Json]:

@@ -10,7 +10,7 @@ import pytest
 
 from ctxcli.core.jsonio import loads
 from ctxcli.input.json_values import RawValue
-from ctxcli.input.serve_log import records
+from ctxcli.input.serve_log import requests
 from ctxcli.serve import log
 from tests.serve.conftest import CHAT, body, text
 from tests.serve.provider import ANSWER, answer
@@ -18,7 +18,7 @@ from tests.serve.provider import ANSWER, answer
 
 def read_back(as_sent=False):
     lines = [line for path in Path("logs").iterdir() for line in path.read_bytes().splitlines()]
-    return [loads(raw.data) for raw in records((RawValue(line, 1) for line in lines), "log", as_sent)]
+    return [loads(one.record().data) for one in requests((RawValue(line, 1) for line in lines), "log", as_sent)]
 
 
 def converse(proxy, turns=14, **fields):
@@ -222,8 +222,8 @@ def test_version_1_stays_readable_and_damage_is_named(ctx):
         assert ctx("count", "--by", "model", "--json", stdin=saved).json["input_tokens"] == 11
     for old, new, cause in [
         ('"version":1', '"version":2', "its version is 2"),
-        ('{"piece":2,"parts":[1]}\n', "", "stdin:7: this line is damaged"),
-        ('"parts":[1]', '"parts":[2]', "stdin:8: this line is damaged"),
+        ('{"piece":2,"parts":[1]}\n', "", "stdin:7: this request is damaged"),
+        ('"parts":[1]', '"parts":[2]', "stdin:8: this request is damaged"),
     ]:
         finished = ctx("count", stdin=VERSION_1.replace(old, new))
         assert finished.status == 2 and cause in finished.err
