@@ -82,7 +82,7 @@ def test_a_last_line_cut_anywhere_is_a_warning(before):
         (f"[{HI},\n{HI}", "ends inside a JSON array"),
         (f"[\n{HI}{HI}]", "log:3: not valid JSON: expected ','"),
         ('{\n "messages": [\n  {"role": user}\n ]\n}', "log:3: not valid JSON at column 12"),
-        (json.dumps([user("Hi"), user(5)]), "log:1: message 2: 'content' must be"),
+        (json.dumps([user("Hi"), user(True)]), "log:1: message 2: 'content' must be"),
         (json.dumps({"messages": [user("Hi"), user(5)]}), "log:1: message 2: 'content' must be"),
         (json.dumps({"messages": [user("Hi"), user(5)]}, indent=1), "log:7: 'content' must be"),
         (RECORD + HI, "log:2: a lone message"),
