@@ -76,7 +76,8 @@ def trim(
     from ctxcli.input.batch import each
     from ctxcli.settings.setup import TrimSetup
 
-    memory.require_both()
+    if memory.user is not None:
+        memory.require_both()
     layout = None
     if out and identity(out) and identity(out) in map(identity, source.paths):
         from ctxcli.input.in_place import plain_log_layout
@@ -101,6 +102,11 @@ def trim(
 
 def _trim_one(setup: "TrimSetup", explain: bool, layout: "Layout | None", transcript: "Transcript") -> _Result:
     """Runs in whichever process has the conversation."""
+    if setup.store and setup.memory.user is None:
+        if not transcript.user:
+            hint = "Pass --user ID, or for a table --column user=NAME."
+            raise CtxError("--memory needs to know whose conversation this is", transcript.place(), hint)
+        setup = setup.for_call(user=transcript.user)
     try:
         done = setup.trim(transcript)
     except CtxError as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.core.transcript import Json
@@ -37,10 +38,11 @@ _HEADERS = {
     "输出tokens 输出token 输出token数 补全tokens",
 }
 _ROLE_NAMES = {
-    "user": "user human customer client visitor guest buyer caller enduser requester "
+    "user": "user human customer client visitor guest buyer caller enduser requester inbound incoming "
     "用户 客户 顾客 访客 买家 客人 用戶 客戶",
     "assistant": "assistant ai bot chatbot robot model gpt chatgpt agent support operator staff seller aiagent "
-    "humanagent supportagent 客服 机器人 助手 智能客服 人工客服 智能助手 ai助手 ai客服 坐席 座席 商家 卖家 機器人",
+    "humanagent supportagent outbound outgoing "
+    "客服 机器人 助手 智能客服 人工客服 智能助手 ai助手 ai客服 坐席 座席 商家 卖家 機器人",
     "system": "system 系统 系統",
     "developer": "developer",
     "tool": "tool 工具",
@@ -49,7 +51,7 @@ FIELDS = tuple(_HEADERS)
 TOKEN_FIELDS = ("input_tokens", "cached_tokens", "output_tokens")
 _RANKS = {name: (field, rank) for field, names in _HEADERS.items() for rank, name in enumerate(names.split())}
 _ROLES = {name: role for role, names in _ROLE_NAMES.items() for name in names.split()}
-_NOT_PART_OF_A_NAME = re.compile(r"[(（][^()（）]*[)）]|[\W_]")
+_NOT_PART_OF_A_NAME = re.compile(r"\([^()]*\)|[\W_]")
 _NULLS = frozenset(("", "null", "\\n", "n/a", "#n/a", "na", "nan", "none", "-"))
 _LISTED = 20
 
@@ -107,7 +109,7 @@ def _checked(pairs: Iterable[tuple[str, Any]], kind: str, known: Iterable[str]) 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A header or a role without its letter case, spaces, punctuation or remark in brackets."""
-    return _NOT_PART_OF_A_NAME.sub("", name[:200].casefold()) or name[:200].strip()
+    return _NOT_PART_OF_A_NAME.sub("", normalize("NFKC", name[:200]).casefold()) or name[:200].strip()
 
 
 def field_of(header: str) -> str | None:
@@ -116,7 +118,11 @@ def field_of(header: str) -> str | None:
 
 
 def cell_text(cell: Any) -> str:
-    """A cell as it was typed: a spreadsheet stores 4471 as 4471.0."""
+    """A cell as it was typed: a spreadsheet stores 4471 as 4471.0, and MongoDB exports an id as {"$oid": "..."}."""
+    if type(cell) is str:
+        return cell
+    if isinstance(cell, dict) and len(cell) == 1 and next(iter(cell)).startswith("$"):
+        return cell_text(*cell.values())
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return "" if cell is None else str(cell)
@@ -183,10 +189,10 @@ def _unused_fields(
 
 def _can_hold(field: str, name: str, rows: Sequence[Json]) -> bool:
     """Whether a column with one of this field's headers has such values. A small number as `time` is a duration."""
-    cells = [cell for row in rows if cell_value(cell := row.get(name))]
-    if field == "time" and any(re.fullmatch(r"\d{1,4}(\.\d*)?", cell_value(cell)) for cell in cells[:1]):
+    cell = next((cell for row in rows if cell_value(cell := row.get(name))), None)
+    if cell is None or (field == "time" and re.fullmatch(r"\d{1,4}(\.\d*)?", cell_value(cell))):
         return False
-    return bool(cells) and (field == "content" or not isinstance(cells[0], dict | list))
+    return field == "content" or isinstance(cell, str) or not cell_text(cell).startswith(("{", "["))
 
 
 def listing(names: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -25,8 +26,8 @@ from ctxcli.formats.columns import (
     listing,
     plain,
 )
-from ctxcli.formats.entries import GROUP_KEYS, USAGE_KEYS
-from ctxcli.formats.fields import Malformed, decoded, identifier, json_text
+from ctxcli.formats.entries import GROUP_KEYS, LOG_KEYS, USAGE_KEYS
+from ctxcli.formats.fields import Malformed, decoded, first, identifier, json_text
 from ctxcli.formats.timestamps import read_timestamp
 
 T = TypeVar("T")
@@ -34,9 +35,9 @@ T = TypeVar("T")
 # Fields of a message, or of its log, that a table may have a column for.
 _CARRIED = {plain(key): key for key in ("tool_calls", "tool_call_id", "usage", "pinned", "intent", "latency_ms")}
 _COUNTERS = ("id", "messageid", "msgid", "seq", "sequence", "消息id")
-_ID_OF_A_GROUP = re.compile(
-    r"(?!.*(message|msg|turn|request|response|call|trace|span|run|step|task|parent)).+(id|no|号)"
-)
+_ID = re.compile(".(id|no|号)$")
+_OF_ONE_TURN = re.compile("message|msg|turn|request|response|call|trace|span|run|step|task|parent|token|latency")
+_USAGE_HOLDERS = ("metadata", "messagemetadata", "responsemetadata")
 _TOTALS = ("tokens", "totaltokens", "总tokens", "总token", "总token数")
 _NOT_USAGE = re.compile("max|limit|time|latency|price|cost|per|access|auth")
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(?:[,.'’\s]\d{3})+")
@@ -143,32 +144,47 @@ class Table:
         asking = [row for row in rows if self.names.role(self.cell(row, "role")) != "assistant"] if column else []
         users = list(dict.fromkeys(filter(None, (self.cell(row, "user") for row in asking))))
         if "conversation" not in self.names.columns:
-            ungrouped = [column] if column and len(users) > 1 and not self.conversation(rows[0]) else []
-            if suspects := [*self._could_be_the_conversation(rows), *ungrouped]:
-                hint = f"Pass --column conversation={suspects[0]}, or --column conversation= to read them as one."
-                raise CtxError(f"these rows could be several conversations, by {listing(suspects)}", place, hint)
+            suspects = [*self._columns_that_split(rows), *([column] if column and len(users) > 1 else [])]
+            self._refuse_to_merge(suspects, bool(self.conversation(rows[0])), place, warnings)
+        return ", ".join(users) or next(filter(None, (self.cell(row, "user") for row in rows if column)), None)
+
+    def _refuse_to_merge(self, suspects: list[str], has_id: bool, place: str, warnings: list[str]) -> None:
+        """`suspects` are the columns by which the rows of one conversation could be several."""
+        if not suspects:
             if not self.is_log and "conversation" not in self.columns:
                 warnings.append(f"{place}: no column names the conversation, so all the rows are read as one")
-        if len(users) > 1:
-            warnings.append(f"{place}: this conversation has several users in {column!r}: {listing(users[:3])}")
-        return ", ".join(users) or next(filter(None, (self.cell(row, "user") for row in rows if column)), None)
+            return
+        as_one = f"--column conversation={self.columns.get('conversation', '')}"
+        hint = f"Pass --column conversation={suspects[0]}, or {as_one} to read them as one."
+        doubt = CtxError(f"these rows could be several conversations, by {listing(suspects)}", place, hint)
+        # A log's messages can have any fields of the user's own, so only an id among them is reason to stop.
+        ids = (name for name in suspects if field_of(name) or _ID.search(plain(name)))
+        if not self.is_log or any(field_of(name) == "conversation" or not has_id for name in ids):
+            raise doubt
+        warnings.append(str(doubt))
 
     def unread_usage(self, rows: Sequence[Json]) -> str | None:
         """A sentence on the columns that have numbers of tokens and are not billed, if there are any."""
         if self.columns.get("input_tokens") and self.columns.get("output_tokens"):
             return None
         ignored = ("tokens",) if self.is_log else ()
-        names = [name for name in self._token_columns() if name not in ignored]
+        names = [name for name in self._token_columns if name not in ignored]
+        names += [name for name in self._usage_cells if plain(name) not in _USAGE_HOLDERS]
         names += [name for field in TOKEN_FIELDS if (name := self.columns.get(field))]
-        if any(cell_value(row.get(name)) for row in rows for name in names if not _has_usage(row)):
+        if any(cell_value(row.get(name)) for row in rows for name in names if not self._is_billed(row)):
             flags = "--column input_tokens=NAME and --column output_tokens=NAME"
             return f"the usage in {listing(names)} lacks the input or the output. To have it billed, pass {flags}"
         return None
+
+    def _is_billed(self, row: Json) -> bool:
+        return _has_usage(row) or any(_usage_in(name, row.get(name)) for name in self._usage_cells)
 
     def _role(self, row: Json) -> str:
         cell = row.get(self.columns["role"])
         if role := self.names.role(cell):
             return role
+        if not cell_value(cell):
+            raise Malformed(f"the row has no {self.columns['role']!r}, so it is not a message")
         raise UnknownRole(f"the role {cell_text(cell)[:40]!r} in {self.columns['role']!r} is not known")
 
     def _with_log_fields(self, row: Json, fields: Json) -> Json:
@@ -185,22 +201,30 @@ class Table:
         return row | added if added else row
 
     def _usage(self, row: Json) -> Json | None:
-        """The flat token columns, as an API's usage. Any other such column is there too, so that it is priced."""
-        if not self.columns.get("input_tokens") or _has_usage(row):
+        """The usage in the row's token columns, or else in a cell of JSON. None if it has a `usage` of its own."""
+        if _has_usage(row):
             return None
+        if not self.columns.get("input_tokens"):
+            return next(filter(None, (_usage_in(name, row.get(name)) for name in self._usage_cells)), None)
         # Under this name, as under OpenAI's, the input includes the cached tokens.
         whole = "input_tokens" if plain(self.columns["input_tokens"]) == "inputtokens" else "prompt_tokens"
         columns = {whole if field == "input_tokens" else field: self.columns.get(field) for field in TOKEN_FIELDS}
-        columns |= {re.sub(r"\W+", "_", name): name for name in self._token_columns() if plain(name) not in _TOTALS}
+        columns |= {re.sub(r"\W+", "_", name): name for name in self._token_columns if plain(name) not in _TOTALS}
         usage: Json = _filled({key: token_count(row, column) for key, column in columns.items() if column})
-        if usage and row.get("currency") == "USD":  # Dify's own figure
-            with suppress(ValueError):
-                usage["cost"] = float(cell_value(row.get("total_price")))
+        with suppress(ValueError):  # the table's own figure, to compare the bill with
+            stated = row.get("total_price") if row.get("currency") == "USD" else row.get("cost_usd")
+            usage |= _filled({"cost": float(cell_value(stated))} if usage else {})
         return usage or None
 
+    @cached_property
     def _token_columns(self) -> list[str]:
-        others = self.header.difference(self.columns.values())
+        """The columns, beyond the chosen ones, whose names say that they count tokens."""
+        others = self.header.difference(self.columns.values(), self._usage_cells)
         return sorted(name for name in others if "token" in (key := plain(name)) and not _NOT_USAGE.search(key))
+
+    @cached_property
+    def _usage_cells(self) -> list[str]:
+        return sorted(name for name in self.header if plain(name) in (*_USAGE_HOLDERS, "tokenusage"))
 
     def _time_text(self, row: Json) -> str:
         text = self.cell(row, "time")
@@ -217,7 +241,13 @@ class Table:
             text = f"{date[4]}-{month:0>2}-{day:0>2}{text[date.end() :]}"
         elif _SPREADSHEET_DAYS.fullmatch(text) and not self.is_log:
             text = (_SPREADSHEET_EPOCH + timedelta(seconds=round(float(text) * 86_400))).isoformat()
-        return in_utc(text) if self.columns.get("time", "").upper().rstrip(")） ").endswith("UTC") else text
+        return in_utc(text) if self._is_in_utc else text
+
+    @cached_property
+    def _is_in_utc(self) -> bool:
+        """Whether the time column's name says so, or the table is Dify's own, which names no zone."""
+        is_dify = {"from_source", "message_tokens", "answer_tokens"} <= self.header
+        return is_dify or self.columns.get("time", "").upper().rstrip(")） ").endswith("UTC")
 
     def _moment(self, row: Json) -> float | None:
         with suppress(ValueError):
@@ -241,21 +271,19 @@ class Table:
             return not steps[False] and steps[True] > 1 and rows[0].get("role") != "system"
         return steps[True] > steps[False]
 
-    def _could_be_the_conversation(self, rows: Sequence[Json]) -> Iterator[str]:
+    def _columns_that_split(self, rows: Sequence[Json]) -> Iterator[str]:
         """The other columns by which these rows fall into several conversations."""
-        is_grouped = bool(self.conversation(rows[0]))
-        for name in sorted(self.header.difference(self.columns.values(), GROUP_KEYS if self.is_log else ())):
+        has_id = bool(self.conversation(rows[0]))
+        for name in sorted(self.header.difference(self.columns.values(), LOG_KEYS if self.is_log else ())):
             is_usual = field_of(name) == "conversation"
-            if not is_usual and (
-                is_grouped or field_of(name) or (self.is_log and not _ID_OF_A_GROUP.fullmatch(plain(name)))
-            ):
+            if not is_usual and (has_id or field_of(name) or _OF_ONE_TURN.search(plain(name))):
                 continue
             roles: dict[str, list[str]] = {}
             for row in rows:
                 roles.setdefault(cell_value(row.get(name)), []).append(self.cell(row, "role"))
             is_complete = roles.pop("", None) is None
             has_dialogue = any(len(said) > 1 and (len(set(said)) > 1 or not said[0]) for said in roles.values())
-            if len(roles) > 1 and (is_usual or (is_complete and has_dialogue and "token" not in plain(name))):
+            if len(roles) > 1 and (is_usual or (is_complete and has_dialogue)):
                 yield name
 
 
@@ -277,6 +305,13 @@ def _has_usage(row: Json) -> bool:
     return any(row.get(key) for key in USAGE_KEYS)
 
 
+def _usage_in(column: str, cell: Any) -> Json | None:
+    """The usage in a cell of JSON that is, or holds, an API's usage."""
+    held = decoded(cell)
+    usage = first(held, "usage", "token_usage", "tokenUsage") if plain(column) in _USAGE_HOLDERS else held
+    return usage if isinstance(usage, dict) else None
+
+
 def _filled(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value}
 
@@ -286,8 +321,10 @@ def _content(cell: Any) -> Any:
 
 
 def token_count(row: Json, column: str) -> int:
+    """The whole number in a cell, however a spreadsheet formats it. An empty cell is 0. Raises `Malformed`."""
     text = cell_value(row.get(column))
-    digits = re.sub(r"\D", "", text) if _GROUPED_DIGITS.fullmatch(text) else re.sub(r"[.,]0+$", "", text)
-    if text and not (digits.isdecimal() and len(digits) < 16):
-        raise Malformed(f"{column!r} must be a number of tokens, not {text[:40]!r}")
-    return int(digits or 0)
+    digits = re.sub(r"\D", "", text) if _GROUPED_DIGITS.fullmatch(text) else text.replace(",", ".")
+    with suppress(ValueError):
+        if (count := float(digits or 0)).is_integer() and 0 <= count < 1e15:
+            return int(count)
+    raise Malformed(f"{column!r} must be a number of tokens, not {text[:40]!r}")

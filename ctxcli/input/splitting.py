@@ -207,7 +207,9 @@ def _rows(kind: LogKind, values: Iterator[RawValue], name: str, names: Names, on
     rows = [row for raw in sample if isinstance(row := parsed_or_none(raw.data), dict)]
     if not sample:
         raise NotALog("it has no rows below its header", name)
-    if kind == "row" and rows and litellm.is_spend_log(rows[0]):
+    if kind == "row" and not rows:
+        raise CtxError("the row has more cells than the header", f"{name}:{sample[0].line}")
+    if kind == "row" and litellm.is_spend_log(rows[0]):
         yield from (_spend_log(raw, name) for raw in chain(sample, values))
         return
     table = Table.of(rows, names, kind == "message", name)

@@ -74,7 +74,9 @@ class MemorySettings(Group):
     memory: str | Path | None = setting(
         None, "Where users are remembered: a SQLite file or a redis:// URL.", "PLACE", file="named"
     )
-    user: str | int | None = setting(None, "Whose memory this is.", "ID", file="never")
+    user: str | int | None = setting(
+        None, "Whose memory this is. Default for trim: the log's own user.", "ID", file="never"
+    )
     memory_tokens: int | None = setting(None, "The budget for what is remembered.", "N", least=0)
     summary_days: float = setting(SUMMARY_DAYS, "How long a summary is remembered.", "DAYS")
     fact_days: float = setting(FACT_DAYS, "How long a fact is remembered.", "DAYS")
