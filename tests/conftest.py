@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from ctxcli.cli.main import run
+from ctxcli.formats.registry import AGENTS
 
 settings.register_profile(
     "seeded",
@@ -55,6 +56,15 @@ def run_ctx(*arguments, stdin=b""):
 @pytest.fixture
 def ctx():
     return run_ctx
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty home folder, in which `--app` looks."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in (variable for agent in AGENTS.values() for variable in agent.folder.moved_by):
+        monkeypatch.delenv(variable, raising=False)
+    return tmp_path
 
 
 @pytest.fixture(autouse=True)

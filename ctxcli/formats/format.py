@@ -123,3 +123,5 @@ class Application:
     folder: Folder | None = None
     ledger: type[Ledger] | None = None  # for a log of events, a quick reader of its bills alone
     database: Callable[[str], Iterator[Json]] | None = None  # the records in its SQLite file, given the path
+    run_of: Callable[[Json, Json], tuple[str, float] | None] | None = None
+    """Where a run's totals include earlier runs: the session and the total, from its first and last events."""

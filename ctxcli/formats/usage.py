@@ -143,7 +143,7 @@ def _in_buckets(
     output, reasoning = take("output") + int(figures.get("output_citation", 0)), take("reasoning")
     # The total shows whether a provider that uses OpenAI's names left reasoning outside the output.
     total = take("total")
-    if total != stated + output + reasoning and "output_citation" not in figures:
+    if total - output - reasoning not in (stated, plain + read + write) and "output_citation" not in figures:
         reasoning = min(reasoning, output)
         output -= reasoning
     reasoning += take("reasoning_beside")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from ctxcli.core.errors import CtxError
-from ctxcli.input.repeats import BilledResponses, with_repeats_marked
+from ctxcli.input.repeats import BilledResponses, with_repeats_marked, with_runs_joined
 from ctxcli.input.source import Source
 from ctxcli.input.splitting import RawLog
 
@@ -13,7 +13,7 @@ Logs = Iterator[RawLog | CtxError]
 
 def conversations(logs: Iterable[RawLog | CtxError], source: Source, billed: BilledResponses) -> Logs:
     found = _traces_read(_joined(iter(logs), source.format) if source.join else iter(logs))
-    return with_repeats_marked(found, billed) if source.join else found
+    return with_repeats_marked(with_runs_joined(found), billed) if source.join else found
 
 
 # Few logs have responses or spans, so the others do not wait for those modules, or for SQLite, to load.

@@ -3,10 +3,12 @@
 It runs before the work is handed out, so the same log is billed however many processes there are.
 """
 
+import pickle
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
@@ -14,7 +16,9 @@ from ctxcli.formats.apps.ledger import BilledIds
 from ctxcli.formats.format import Application
 from ctxcli.formats.recognise import agent_of
 from ctxcli.formats.records import Origin, read_record
+from ctxcli.formats.registry import APPLICATIONS
 from ctxcli.input.json_values import parsed_or_none
+from ctxcli.input.spill import scratch_database
 from ctxcli.input.splitting import RawLog
 
 
@@ -37,6 +41,32 @@ class BilledResponses:
         ids |= found.responses
         aliases.update(found.aliases)
         return repeated
+
+
+def with_runs_joined(logs: Iterable[RawLog | CtxError]) -> Iterator[RawLog | CtxError]:
+    """The other logs as they come, then each session's runs as one log, as a run's totals include earlier runs."""
+    with ExitStack() as stack:
+        database = None
+        for log in logs:
+            if not (run := _run_of(log) if isinstance(log, RawLog) and log.kind == "event" and not log.alone else None):
+                yield log
+                continue
+            database = database or stack.enter_context(scratch_database())
+            database.execute("CREATE TABLE IF NOT EXISTS runs (session TEXT, total REAL, log BLOB)")
+            database.execute(
+                "INSERT INTO runs VALUES (?, ?, ?)", (run[0], min(max(0, run[1]), 1e18), pickle.dumps(log))
+            )
+        query = "SELECT session, log FROM runs ORDER BY min(rowid) OVER (PARTITION BY session), total, rowid"
+        for _, rows in groupby(database.execute(query) if database else (), itemgetter(0)):
+            runs = [pickle.loads(row[1]) for row in rows]
+            yield replace(runs[0], values=[raw for run in runs for raw in run.values])
+
+
+def _run_of(log: RawLog) -> tuple[str, float] | None:
+    opening, closing = parsed_or_none(log.values[0].data), parsed_or_none(log.values[-1].data)
+    if not (isinstance(opening, dict) and isinstance(closing, dict)):
+        return None
+    return next(filter(None, (one.run_of(opening, closing) for one in APPLICATIONS if one.run_of)), None)
 
 
 def with_repeats_marked(logs: Iterable[RawLog | CtxError], billed: BilledResponses) -> Iterator[RawLog | CtxError]:

@@ -254,14 +254,6 @@ def test_a_requests_user(fields):
 # --app
 
 
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
-    return tmp_path
-
-
 def test_app_finds_each_applications_logs_and_nothing_else(ctx, home, monkeypatch):
     save(".claude/projects/app/s.jsonl", jsonl(OPENING))
     save(".claude/projects/app/empty.jsonl", "")

@@ -161,7 +161,7 @@ class _Ledger(Ledger):
         self._origin: str | None = None
         self._has_main_thread = False
         self._settled = 0  # replies that a `result` event has accounted for
-        self._spent: dict[str, _Spent] = {}
+        self._spent: dict[str | None, dict[str, _Spent]] = {}  # the latest totals of each session
 
     def add(self, event: _Event) -> Response | None:
         kind, message = event.type, event.message
@@ -256,8 +256,11 @@ class _Ledger(Ledger):
         main, total = [reply for reply in replies if not reply.agent], self.usage(result.usage)
         if total:
             _share_output(main, total.output_tokens)
-        spent = result.spent_in_run or self._spent_since_last(result.model_usage or {}, replies)
-        self._spent = result.model_usage or {}
+        totals, before = result.model_usage or {}, self._spent.get(result.run_id, {})
+        shown = max(
+            total.input_tokens if total else 0, sum(reply.usage.input_tokens for reply in replies if reply.usage)
+        )
+        spent, self._spent[result.run_id] = result.spent_in_run or _spent_since(before, totals, shown), totals
         for model, figures in spent.items():
             own = [reply for reply in replies if _is_same_model(reply.model or "", model)]
             takers = [reply for reply in own if reply.agent or not total]
@@ -274,15 +277,6 @@ class _Ledger(Ledger):
             self._replies.append(_Reply(None, None, None, replace(total, summed=True), is_final=True))
         cost = sum(figures.cost for figures in spent.values()) if spent else result.run_cost
         self._stated_usd, self._settled = (self._stated_usd or 0) + (cost or 0), len(self._replies)
-
-    def _spent_since_last(self, totals: dict[str, _Spent], replies: list[_Reply]) -> dict[str, _Spent]:
-        """The totals run on from the last result in one process, and start again in another."""
-        since = {model: figures.minus(self._spent.get(model, _Spent())) for model, figures in totals.items()}
-        sent = sum(
-            one.input_tokens + one.cache_read_input_tokens + one.cache_creation_input_tokens for one in since.values()
-        )
-        ran_on = sent >= sum(reply.usage.input_tokens for reply in replies if reply.usage)
-        return since if ran_on and all(one.output_tokens >= 0 for one in since.values()) else totals
 
     def close(self) -> None:
         self._estimate_missing_output()
@@ -321,6 +315,15 @@ class _Ledger(Ledger):
                 self.doubts[_OUTPUT_ESTIMATED] = None
                 output = round(reply.size / _BYTES_PER_TOKEN)
                 reply.usage = replace(as_usage(usage), output=output, reasoning=0, estimated=True)
+
+
+def _spent_since(before: dict[str, _Spent], totals: dict[str, _Spent], least_input: int) -> dict[str, _Spent]:
+    """Totals run on from the session's last result, unless that would leave this run less than `least_input`."""
+    since = {model: figures.minus(before.get(model, _Spent())) for model, figures in totals.items()}
+    sent = sum(
+        one.input_tokens + one.cache_read_input_tokens + one.cache_creation_input_tokens for one in since.values()
+    )
+    return since if sent >= least_input and all(one.output_tokens >= 0 for one in since.values()) else totals
 
 
 def _is_same_model(name: str, other: str) -> bool:
@@ -536,9 +539,15 @@ def is_event(value: Json) -> bool:
     return "sessionId" in value and kind not in ("human", "ai", "tool")
 
 
+def run_of(opening: Json, closing: Json) -> tuple[str, float] | None:
+    """`--output-format json` prints the result alone. A stream shows by itself what its run added."""
+    session, total = identifier(opening, "session_id"), closing.get("total_cost_usd")
+    return (session, total) if session and opening.get("type") == "result" and isinstance(total, float) else None
+
+
 _FOLDER = Folder(
     "~/.claude/projects",
     {"CLAUDE_CONFIG_DIR": "projects"},
     ("*/*.jsonl", "*/*/**/agent-*.jsonl", "*/*/subagents/model-calls/*.jsonl.record"),
 )
-FORMAT = Application("claude-code", anthropic.FORMAT, convert, is_event=is_event, ledger=_Ledger, folder=_FOLDER)
+FORMAT = Application("claude-code", anthropic.FORMAT, convert, is_event, folder=_FOLDER, ledger=_Ledger, run_of=run_of)

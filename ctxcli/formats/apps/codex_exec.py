@@ -5,7 +5,7 @@ from ctxcli.formats.apis import chat
 from ctxcli.formats.apps.as_chat import call_message, logged, result_message
 from ctxcli.formats.apps.history import with_usage_shared_out
 from ctxcli.formats.entries import Converted, Entries
-from ctxcli.formats.fields import child, identifier, json_text, optional, without
+from ctxcli.formats.fields import child, first, identifier, json_text, optional, without
 from ctxcli.formats.format import Application
 
 _EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed", "item.started", "item.completed")
@@ -64,4 +64,9 @@ def is_event(value: Json) -> bool:
     return value.get("type") in _EVENTS and "role" not in value
 
 
-FORMAT = Application("codex-exec", chat.FORMAT, convert, is_event=is_event)
+def run_of(opening: Json, closing: Json) -> tuple[str, float] | None:
+    thread, total = identifier(opening, "thread_id"), first(closing.get("usage"), "input_tokens")
+    return (thread, total if type(total) is int else 0) if thread and is_event(opening) else None
+
+
+FORMAT = Application("codex-exec", chat.FORMAT, convert, is_event=is_event, run_of=run_of)

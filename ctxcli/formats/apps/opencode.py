@@ -68,7 +68,7 @@ def _billed(log: LogFields, finish: Json, entries: Entries) -> LogFields:
 
 
 def _usage(finish: Json, entries: Entries) -> Usage | None:
-    """`input` leaves out the cache. The cost is zero where opencode has no price."""
+    """`input` leaves out the cache, and `output` the reasoning unless the total shows otherwise."""
     tokens = child(finish, "tokens")
     names = {
         "input": "input_tokens",
@@ -78,6 +78,7 @@ def _usage(finish: Json, entries: Entries) -> Usage | None:
     }
     raw = {names.get(key, key): figure for key, figure in tokens.items() if key != "cache"}
     raw |= {f"cache_{key}_input_tokens": figure for key, figure in child(tokens, "cache").items()}
+    raw.setdefault("total_tokens", sum(figure for figure in raw.values() if type(figure) is int))
     return entries.usage({"tokens": raw | {"cost": number(finish, "cost")}}, "tokens")
 
 
