@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.core.prefix_cache import PrefixCache
+from ctxcli.core.prefixes import PrefixCache
 from ctxcli.core.transcript import Json, Transcript
 from ctxcli.engine.request import RequestWriter, TrimResult
 from ctxcli.formats import read_value

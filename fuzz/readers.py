@@ -13,7 +13,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["ctxcli"]):
-    import ctxcli.input.traces  # noqa: F401  (batch loads it late, which would leave it uninstrumented)
+    import ctxcli.input.joining  # noqa: F401  (batch loads it late, which would leave it uninstrumented)
     from ctxcli import formats
     from ctxcli.check import requests as checking
     from ctxcli.core import jsonio

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.entries import USAGE_KEYS, Entries, latency_in, number
 from ctxcli.formats.envelopes import asks_for_long_cache
-from ctxcli.formats.fields import Malformed, child, identifier, optional
-from ctxcli.formats.logged_response import response_object
+from ctxcli.formats.fields import Malformed, child, children, identifier, optional
 from ctxcli.formats.recognise import body_of, entries_key
 from ctxcli.formats.registry import WIRES
 from ctxcli.formats.usage import as_requested
+
+_STREAM_LINES = ("data:", "event:")
 
 
 def is_exchange(record: Mapping[str, Any]) -> bool:
@@ -27,7 +29,7 @@ def is_exchange(record: Mapping[str, Any]) -> bool:
 
 def _response(record: Json) -> Json:
     try:
-        return response_object(record["response"])
+        return _response_object(record["response"])
     except Malformed as fault:
         raise Malformed(f"in 'response': {fault}") from None
 
@@ -93,3 +95,50 @@ def as_billed(history: Sequence[Message], bills: Mapping[int, LogFields], reply:
         for position, message in enumerate(history)
     ]
     return [*messages, reply] if reply else messages
+
+
+def _response_object(logged: Any) -> Json:
+    """A logged response as its API's object, whether it was kept as that, as text or as a stream. Empty if none."""
+    if isinstance(logged, str):
+        logged = _decoded(logged)
+    if isinstance(logged, dict):
+        return logged["body"] if isinstance(logged.get("body"), dict) else logged
+    if not logged:
+        return {}
+    if isinstance(logged, str):
+        return {"content": logged}
+    if all(isinstance(chunk, str) for chunk in logged):
+        return _response_object("".join(logged))
+    return _assembled(children({"response": logged}, "response"))
+
+
+def _decoded(text: str) -> Any:
+    """A model can itself answer in JSON, so only what has an API's own fields is taken for more than text."""
+    value: Any
+    try:
+        if text.lstrip().startswith(_STREAM_LINES):
+            payloads = (line.removeprefix("data:").strip() for line in text.split("\n") if line.startswith("data:"))
+            value = [loads(payload) for payload in payloads if payload != "[DONE]"]
+        else:
+            value = loads(text) if text.lstrip().startswith(("{", "[")) else None
+    except ValueError:
+        return text
+    return value if any(map(_is_from_an_api, value if isinstance(value, list) else [value])) else text
+
+
+def _is_from_an_api(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    for key, holders in (("choices", ("message", "delta")), ("candidates", ("content",))):
+        if isinstance(listed := value.get(key), list) and listed and isinstance(listed[0], dict):
+            return any(isinstance(listed[0].get(holder), dict) for holder in holders)
+    failed = isinstance(value.get("error"), dict) and "message" in value["error"]
+    streamed = value.get("type") in ("message_start", "response.created", "response.completed")
+    return failed or streamed or value.get("role") == "assistant" or value.get("object") == "response"
+
+
+def _assembled(chunks: list[Json]) -> Json:
+    if response := next(filter(None, (wire.assemble(chunks) for wire in WIRES)), None):
+        return response
+    are_items = any("role" in chunk or "call_id" in chunk for chunk in chunks)
+    return {"output" if are_items else "content": chunks}

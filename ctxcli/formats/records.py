@@ -6,15 +6,13 @@ from typing import Any, Literal
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import BROKEN_CHARACTER, whole_characters
-from ctxcli.core.pairing import pair
-from ctxcli.core.transcript import Json, LogFields, Message, Transcript
+from ctxcli.core.transcript import Json, LogFields, Message, Transcript, pair
 from ctxcli.formats import exchanges
 from ctxcli.formats.bills import split_at_compactions, with_copies_unbilled, with_usage_of_record
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.envelopes import read_envelope
 from ctxcli.formats.fields import Malformed, expect, identifier, kind_of, optional
 from ctxcli.formats.format import Application
-from ctxcli.formats.owners import project_of, user_of
 from ctxcli.formats.recognise import body_of, entries_key, format_of, is_message
 from ctxcli.formats.registry import FORMATS, WIRES, wire_of
 from ctxcli.formats.unsupported import refusal
@@ -22,6 +20,7 @@ from ctxcli.formats.unsupported import refusal
 _ID_KEYS = ("id", "conversation_id", "session_id", "custom_id", "uuid")
 _BY_KEY = {wire.key: wire for wire in WIRES}
 EXPECTED = 'Expected messages such as {"role": "user", "content": "..."}, or a record such as {"messages": [...]}.'
+_HOLDERS = ("body", "request", "params", "kwargs", "metadata", "labels", "requestMetadata")
 
 
 class NoMessages(CtxError):
@@ -153,3 +152,23 @@ def described(value: Any) -> str:
 
 def _last_model(contexts: list[list[Message]]) -> str | None:
     return next((m.log.model for messages in reversed(contexts) for m in reversed(messages) if m.log.model), None)
+
+
+def user_of(record: Mapping[str, Any]) -> str | None:
+    """The end user's id, from a request's own field for it or from the log's fields around the request."""
+    return _find(record, ("user_id", "userId", "end_user", "safety_identifier", "user"))
+
+
+def project_of(record: Mapping[str, Any]) -> str | None:
+    return _find(record, ("project", "project_name", "project_id", "projectId"))
+
+
+def _find(record: Mapping[str, Any], keys: tuple[str, ...], depth: int = 2) -> str | None:
+    if record.keys().isdisjoint(keys) and record.keys().isdisjoint(_HOLDERS):
+        return None
+    if found := identifier(record, *keys):
+        return found
+    for holder in _HOLDERS if depth else ():
+        if isinstance(inner := record.get(holder), dict) and (found := _find(inner, keys, depth - 1)):
+            return found
+    return None

@@ -30,7 +30,7 @@ def _joined(logs: Logs, format: str | None) -> Logs:
 def _traces_read(logs: Logs) -> Logs:
     for log in logs:
         if isinstance(log, RawLog) and log.kind == "trace":
-            from ctxcli.input.traces import with_traces_read
+            from ctxcli.input.joining import with_traces_read
 
             yield from with_traces_read(chain([log], logs))
         else:

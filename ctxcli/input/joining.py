@@ -1,4 +1,4 @@
-"""Joins per-request records into conversations, in whatever order and however interleaved they were logged.
+"""Joins per-request records, and the model calls in traces, into conversations, in whatever order they were logged.
 
 A record extends another when its history starts with that one's request and a reply. Of such a run only the longest
 record is read in full; the others add what their replies were billed. A record also follows another when it carries on
@@ -11,16 +11,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
-from itertools import chain, product
+from itertools import chain, groupby, product
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctxcli.core.errors import CtxError
-from ctxcli.core.jsonio import dumps, loads
+from ctxcli.core.jsonio import dumps, loads, parse
 from ctxcli.core.transcript import SYNTHETIC, Json, LogFields, Message, Transcript
 from ctxcli.formats.entries import GROUP_KEYS, Entries
 from ctxcli.formats.exchanges import is_exchange, reply_of
 from ctxcli.formats.fields import Malformed, identifier
 from ctxcli.formats.records import Origin, read_record
+from ctxcli.formats.traces import calls, read_spans
+from ctxcli.input.json_values import RawValue
 from ctxcli.input.serve_log import Request
 from ctxcli.input.spill import scratch_database
 from ctxcli.input.splitting import RawLog
@@ -277,3 +280,38 @@ def _conversations(database: "Connection") -> Iterator[RawLog | CtxError]:
             parent, edited = database.execute("SELECT parent, edited FROM links WHERE id = ?", (parent,)).fetchone()
         *earlier, live = (replace(one, bills={**bills, **(one.bills or {})}) for one, bills in reversed(contexts))
         yield replace(live, id=_stored(database, "log", first).id, earlier=tuple(earlier))
+
+
+def with_traces_read(logs: Iterable[RawLog | CtxError]) -> Iterator[RawLog | CtxError]:
+    """The other logs as they come, and then the traces' conversations. A trace's spans can be in several files."""
+    with scratch_database() as database:
+        database.execute("CREATE TABLE traces (trace TEXT UNIQUE)")
+        database.execute("CREATE TABLE spans (trace TEXT, id TEXT, span BLOB, UNIQUE (trace, id))")
+        for log in logs:
+            if not (isinstance(log, RawLog) and log.kind == "trace" and _store_spans(database, log)):
+                yield log
+        yield from joined(_records_of_spans(database), "openai-chat")
+
+
+def _store_spans(database: "Connection", log: RawLog) -> bool:
+    """False if it has a fault, which reading it again in its turn will report."""
+    raw = log.values[0]
+    try:
+        format, spans = read_spans(parse(raw.data)[0], "")
+    except (ValueError, CtxError):
+        return False
+    for span in spans:  # exports overlap, so a span that is already there is left out
+        database.execute("INSERT OR IGNORE INTO traces VALUES (?)", (span.trace,))
+        row = (span.trace, span.id or None, pickle.dumps((span, format, log.path, raw.line)))
+        database.execute("INSERT OR IGNORE INTO spans VALUES (?, ?, ?)", row)
+    return True
+
+
+def _records_of_spans(database: "Connection") -> Iterator[RawLog]:
+    query = "SELECT trace, span FROM traces CROSS JOIN spans USING (trace) ORDER BY traces.rowid"
+    for _, rows in groupby(database.execute(query), itemgetter(0)):
+        found = [pickle.loads(row[1]) for row in rows]
+        places = {id(span): place for span, *place in found}
+        for span, record in calls.records([span for span, *_ in found]):
+            format, path, line = places[id(span)]
+            yield RawLog(f"{path}#{span.id}", path, "record", [RawValue(dumps(record), line)], traced_by=format)

@@ -1,14 +1,15 @@
-"""Splits a stream into the JSON values that it holds, without parsing them."""
+"""Splits a stream into the JSON values that it holds, and parses one with errors that name its line."""
 
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
+from json import JSONDecodeError
 from typing import Any, BinaryIO, NamedTuple
 
 from ctxcli.core.errors import CtxError
-from ctxcli.core.jsonio import MAX_DEPTH, TOO_DEEP, loads
+from ctxcli.core.jsonio import MAX_DEPTH, TOO_DEEP, loads, parse
 from ctxcli.formats.recognise import kind_of_value
-from ctxcli.input.source import CHUNK
+from ctxcli.input.source import CHUNK, ENCODING_HINT
 
 MAX_RECORD = 128 << 20
 
@@ -16,6 +17,7 @@ _STRING = rb'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
 _FILLER = re.compile(rb'(?>[^"\[\]{}]++|' + _STRING + rb")*+", re.DOTALL)
 _SPACE = re.compile(rb"(?>\s|\xef\xbb\xbf)*+")
 _SCALAR = re.compile(_STRING + rb'|[^\s,\[\]{}"]*+', re.DOTALL)
+_TOO_LONG = "it has an integer of more than 4,300 digits, which is the limit"
 
 
 class RawValue(NamedTuple):
@@ -188,3 +190,45 @@ def entry_lines(raw: RawValue, key: str) -> list[int]:
     """The line of each message in a valid record that is laid out over several lines."""
     scanner = _Scanner(raw.data, lambda size: b"", "", raw.line)
     return [element.line for element in scanner.elements(1)] if scanner.field((f'"{key}"'.encode(),)) else []
+
+
+class CutOff(CtxError):
+    """The file stops in the middle of its last value, as a log that is still being written does."""
+
+
+def parse_value(raw: RawValue, path: str) -> tuple[Any, tuple[str, ...]]:
+    """The value, and warnings about it."""
+    try:
+        value, repairs = parse(raw.data)
+    except UnicodeDecodeError as error:
+        place = f"{path}:{raw.line + raw.data.count(10, 0, error.start)}"
+        if raw.open_ended and error.reason == "unexpected end of data":
+            raise CutOff("the file ends in the middle of a character", place) from None
+        raise CtxError("it is not UTF-8 text", place, ENCODING_HINT) from None
+    except JSONDecodeError as error:
+        raise _syntax_error(error, raw, path) from None
+    except ValueError as error:
+        cause = _TOO_LONG if "digits" in str(error) else str(error)
+        raise CtxError(cause, f"{path}:{raw.line}") from None
+    return value, tuple(f"{path}:{raw.line}: {repair}" for repair in repairs) if repairs else ()
+
+
+def _syntax_error(error: JSONDecodeError, raw: RawValue, path: str) -> CtxError:
+    text = error.doc.rstrip()
+    place = f"{path}:{raw.line + text.count(chr(10), 0, error.pos)}"
+    if not _is_unfinished(text, error):
+        reason = error.msg.partition(" at")[0].removesuffix(" starting")
+        return CtxError(f"not valid JSON at column {error.colno}: {reason[0].lower()}{reason[1:]}", place)
+    if raw.open_ended:
+        return CutOff("the file ends in the middle of a JSON value", place, "Was it cut off while being written?")
+    return CtxError("not valid JSON: the line ends before its value does", place)
+
+
+def _is_unfinished(text: str, error: JSONDecodeError) -> bool:
+    """Whether more text could have made it valid: the parser gave up in the last string, word or number."""
+    rest = text[error.pos :]
+    if not rest or error.msg.startswith("Unterminated"):
+        return True
+    if error.msg.startswith("Invalid \\"):
+        return len(rest) <= 6
+    return any(word.startswith(rest) for word in ("true", "false", "null", "-", ".", "e-", "e+", "E-", "E+"))

@@ -12,10 +12,9 @@ from ctxcli.formats.recognise import entries_key, format_of, kind_of_value
 from ctxcli.formats.records import NoMessages, Origin, described, read_record
 from ctxcli.formats.tables import Table, UnknownRole, with_usage_on_replies
 from ctxcli.formats.traces import read_spans
-from ctxcli.input.json_values import RawValue, entry_lines
+from ctxcli.input.json_values import CutOff, RawValue, entry_lines, parse_value
 from ctxcli.input.source import ENCODING_HINT, Source
 from ctxcli.input.splitting import RawLog
-from ctxcli.input.syntax import CutOff, parse_value
 
 _SKIP_HINT = "Mend it, or pass --skip-bad to go on without it."
 

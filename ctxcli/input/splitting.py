@@ -19,11 +19,10 @@ from ctxcli.formats.tables import Table
 from ctxcli.formats.traces import trace_format
 from ctxcli.formats.unsupported import refusal
 from ctxcli.input import serve_log
-from ctxcli.input.json_values import RawValue, parsed_or_none, split_values
+from ctxcli.input.json_values import RawValue, parse_value, parsed_or_none, split_values
 from ctxcli.input.sheets import csv_rows, workbook_rows
 from ctxcli.input.source import CHUNK, File, Opened, Source, opened
 from ctxcli.input.spill import grouped
-from ctxcli.input.syntax import parse_value
 
 LogKind = Kind | Literal["trace", "row", "proxy"]
 

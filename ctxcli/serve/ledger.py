@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ctxcli.core.prefix_cache import PrefixCache
+from ctxcli.core.prefixes import PrefixCache
 from ctxcli.core.usage import Usage
 from ctxcli.counting.charges import charges_of
 from ctxcli.pricing import Catalog, Model, PromptCache

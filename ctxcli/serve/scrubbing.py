@@ -6,7 +6,7 @@ from ctxcli import redaction
 from ctxcli.core.transcript import Json
 from ctxcli.formats.envelopes import SETTINGS
 from ctxcli.formats.fields import field_names
-from ctxcli.formats.owners import project_of, user_of
+from ctxcli.formats.records import project_of, user_of
 from ctxcli.formats.usage import TERM_KEYS
 from ctxcli.input.serve_log import HISTORY_FIELDS, PROMPT_FIELDS
 

@@ -14,7 +14,7 @@ from ctxcli.core.transcript import Json, Step
 from ctxcli.core.usage import Usage
 from ctxcli.engine.request import TrimResult
 from ctxcli.formats import read_value
-from ctxcli.formats.owners import user_of
+from ctxcli.formats.records import user_of
 from ctxcli.formats.registry import wire_of
 from ctxcli.formats.usage import read_usage
 from ctxcli.live import LiveConversations

@@ -187,7 +187,7 @@ class InputSettings(Group):
         from ctxcli.input.source import Source
 
         if self.app:
-            from ctxcli.input.app_logs import app_logs
+            from ctxcli.input.source import app_logs
 
             paths = [*(paths or ()), *app_logs(self.app)]
         if not paths and sys.stdin.isatty():
