@@ -14,7 +14,7 @@ from ctxcli.input.rereadable import Logs
 from ctxcli.llm import NO_ANSWER, Answerer, Tally
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.plan import Plan
-from ctxcli.replaying.recommendation import recommend
+from ctxcli.replaying.recommendation import Recommendation
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.trimmed_turn import spoken
 from ctxcli.replaying.values import atoms, holds, plain, used_by
@@ -54,7 +54,7 @@ def answers(
     groups: dict[str, list[int]] = {}
     for index in result.focus:
         groups.setdefault(result.rows[index].name, [0]).append(index)
-    best = (group[recommend([result.rows[index] for index in group]).choice or 1] for group in groups.values())
+    best = (group[Recommendation([result.rows[index] for index in group]).choice or 1] for group in groups.values())
     samples = [one for index in best for one in sample_turns(logs, result.plan, result.candidates[index - 1], count)]
     tally, found = Tally(), []
     list(compare(samples, answerer.dry_run(tally).answer))

@@ -4,7 +4,6 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
 
 from ctxcli.core.transcript import Message, Step, Transcript
 from ctxcli.counting.billing import Billing
@@ -22,17 +21,8 @@ from ctxcli.replaying.retention import Fact, NeededFacts, Texts, UserWords
 from ctxcli.tokens import meter_for, requests_in
 
 
-class Heading(NamedTuple):
-    """What a report calls a conversation by."""
-
-    id: str
-    title: str | None
-    project: str | None
-    started: float | None  # seconds since the epoch
-
-
-class Context:
-    """A stretch of the conversation in which the history only grew."""
+class Stretch:
+    """A part of the conversation in which the history only grew. A compaction or a rewind starts another."""
 
     def __init__(self, transcript: Transcript, memo: Memo, facts: NeededFacts) -> None:
         self.transcript, self.memo, self.facts = transcript, memo, facts
@@ -43,7 +33,7 @@ class Context:
 @dataclass(frozen=True, slots=True, eq=False)
 class ReplayTurn:
     number: int  # from 1, as `ctx count` numbers them
-    context: Context
+    context: Stretch
     index: int  # of the reply in the context
     tokens: int  # of the logged messages, untrimmed
     needs: list[Fact]
@@ -72,7 +62,7 @@ class Conversation:
         recount = plan.recount or other_cache or was_trimmed
         self.billing = Billing(transcript, plan.catalog, plan.model, plan.cache, recount)
         self.texts = Texts()
-        self.contexts: list[Context] = []
+        self.contexts: list[Stretch] = []
         self.turns: list[ReplayTurn] = []
         billed = iter(self.billing.turns(with_shares=False))
         memo, counted_with = Memo(self.billing.meter), transcript.envelope
@@ -80,7 +70,7 @@ class Conversation:
             if envelope != counted_with:
                 memo, counted_with = Memo(meter_for(self.model, envelope)), envelope
             alone = replace(transcript, steps=steps, envelope=envelope, earlier=(), earlier_envelopes=())
-            self.contexts.append(Context(alone, memo, NeededFacts(steps, self.texts)))
+            self.contexts.append(Stretch(alone, memo, NeededFacts(steps, self.texts)))
             self._add_turns(self.contexts[-1], billed)
         self.checked: list[int] = []  # the indexes of the expectations that found their turn here
         for index, wanted in enumerate(plan.expectations):
@@ -90,7 +80,7 @@ class Conversation:
                 turn.needs.append(turn.context.facts.expected(wanted.text))
                 self.checked.append(index)
 
-    def _add_turns(self, context: Context, billed: Iterator[BilledTurn]) -> None:
+    def _add_turns(self, context: Stretch, billed: Iterator[BilledTurn]) -> None:
         question, seen, steps = None, 0, context.steps
         for request, needs in zip(requests_in(steps, context.memo.meter), context.facts.each_turn(), strict=True):
             index, bill = request.position, next(billed)
@@ -98,11 +88,6 @@ class Conversation:
             seen, model = index, self.model if bill.model == self.model.name else self.plan.catalog.model(bill.model)
             asked = (request.tokens, needs, question)
             self.turns.append(ReplayTurn(bill.number, context, index, *asked, bill, model, context.facts.acts(index)))
-
-    @property
-    def heading(self) -> Heading:
-        started = next((turn.billed.at for turn in self.turns if turn.billed.at), None)
-        return Heading(self.transcript.id, self.transcript.title, self.transcript.project, started)
 
     @cached_property
     def numbers(self) -> dict[Message, int]:

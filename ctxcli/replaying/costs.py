@@ -5,16 +5,20 @@ So the hidden prompt, the output, the reasoning and the cache misses of the real
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, filterfalse
 
 from ctxcli.core.transcript import Step
 from ctxcli.core.usage import Usage
+from ctxcli.counting.billing import Billing
+from ctxcli.counting.conversation import bill_of
 from ctxcli.engine.changes import TrimmedSteps
+from ctxcli.pricing import Model
 from ctxcli.pricing.cache import Block, blocks_of, cache_for
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.retention import Fact
+from ctxcli.replaying.rows import plus
 from ctxcli.tokens import Meter
 
 _HIT = 0.9  # of what could have been read; a request that read less missed the cache for a cause of its own
@@ -22,10 +26,31 @@ _SHORT_NUMBER = re.compile(r"[0-9]{1,5}")
 _CALL_TOKENS = 100  # the output of a request that only asks for something again
 
 
+@dataclass
+class PriceBasis:
+    """How the rows were priced, in a form that adds up over conversations."""
+
+    models: dict[str, Model] = field(default_factory=dict)
+    exact: bool = True  # the token counts
+    cached: bool = False
+    with_usage: int = 0  # conversations that record usage
+    uses_usage: bool = False  # and rows are priced from it
+    billed_usd: float | None = 0.0  # as `ctx count` has it
+
+    def add(self, other: "PriceBasis") -> None:
+        self.models = other.models | self.models
+        self.exact &= other.exact
+        self.cached |= other.cached
+        self.with_usage += other.with_usage
+        self.uses_usage |= other.uses_usage
+        self.billed_usd = plus(self.billed_usd, other.billed_usd)
+
+
 class Costs:
     """Prices requests for one conversation. Its caches count tokens as the meter does, and the bill scales them."""
 
     def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
         self._blocks: dict[Step, list[Block]] = {}
         self.recorded = any(turn.billed.recorded for turn in conversation.turns)
         self._scale = scale = conversation.billing.calibration.scale
@@ -39,6 +64,15 @@ class Costs:
         simulation = CacheSimulation(conversation, self)
         self.has_cache = simulation.enabled
         self.untrimmed = [simulation.send(turn) for turn in conversation.turns]
+
+    def basis(self, untrimmed_usd: float | None) -> PriceBasis:
+        of, billed = self._conversation, untrimmed_usd
+        has_usage = any(turn.reply.log.usage for turn in of.turns)
+        if has_usage and not self.recorded:
+            billing = Billing(of.transcript, of.plan.catalog, of.plan.model)
+            billed = bill_of(billing, billing.bare_turns()).totals.cost_usd
+        models = {turn.model.name: turn.model for turn in of.turns}
+        return PriceBasis(models, of.billing.meter.exact, self.has_cache, has_usage, self.recorded, billed)
 
     def _scale_of(self, turn: ReplayTurn) -> float:
         """Billed tokens for each counted one. Fewer where the client removed what the log still shows."""

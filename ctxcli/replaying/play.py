@@ -4,15 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 
-from ctxcli.core.transcript import Transcript
-from ctxcli.counting.billing import Billing
-from ctxcli.counting.conversation import bill_of
+from ctxcli.core.transcript import Heading, Transcript
 from ctxcli.engine.settings import Settings
-from ctxcli.pricing import Model
-from ctxcli.pricing.cache import cache_warning
-from ctxcli.replaying.conversation import Conversation, Heading, ReplayTurn
-from ctxcli.replaying.costs import CacheSimulation, Costs
+from ctxcli.replaying.conversation import Conversation, ReplayTurn
+from ctxcli.replaying.costs import CacheSimulation, Costs, PriceBasis
 from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.recommendation import Rule
 from ctxcli.replaying.recording import RecordedRequest, Recorder, Recording
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import Figures, Row, plus
@@ -23,7 +20,6 @@ from ctxcli.replaying.trimmed_turn import TrimmedTurn, TurnDetail, lost_fact
 SAMPLED_ABOVE = 200  # turns to trim in one conversation
 _SAMPLE_RUNS, _TRIAL_RUNS = 20, 4
 _WORTH_A_TRIAL = 24, 1_000_000  # turns to trim, and their tokens; a smaller job is quick anyway
-_HOPELESS = 1.2  # times the untrimmed cost
 
 
 @dataclass
@@ -43,14 +39,8 @@ class PlayedConversation:
     """All rows on one conversation, with no trimming first."""
 
     heading: Heading
-    models: dict[str, Model]
     played: list[RowByTurn]
-    exact: bool  # its token counts
-    cached: bool
-    has_usage: bool  # the log records some
-    uses_usage: bool  # and the rows are priced from it
-    billed_usd: float | None
-    assumptions: list[str]  # about caches that had to be simulated and are unknown
+    basis: PriceBasis
     checked: list[int]  # the indexes of the expectations that were checked here
     recording: Recording | None
 
@@ -59,30 +49,14 @@ def play_all(
     plan: Plan, candidates: Sequence[Settings], transcript: Transcript, advance: Callable[[int], None] = lambda _: None
 ) -> PlayedConversation:
     """`advance` is told of the conversation's turns as each of the candidates is done."""
-    conversation = Conversation(transcript, plan)
+    conversation, played = Conversation(transcript, plan), {}
     player = _Player(conversation)
-    none = player.untrimmed
-    played, unchanged = [none], None
-    for options in candidates:
-        # What fits and is in order comes back unchanged, so one strategy that shows this speaks for the rest.
-        to_trim, row = conversation.turns_to_trim(options), Row.of(options)
-        if unchanged and not to_trim:
-            played.append(replace(unchanged, row=replace(unchanged.row, **row.identity(), pipeline=row.pipeline)))
-        else:
-            played.append(player.play(options, to_trim))
-            if not (to_trim or played[-1].row.stages) and {"name": "order"} in row.pipeline:
-                unchanged = played[-1]
+    for index, options in sorted(enumerate(candidates), key=lambda pair: not pair[1].stable):  # the quick ones first
+        played[index] = player.play(options)
         advance(len(conversation.turns))
-    costs, billed = player.costs, none.row.cost_usd
-    has_usage = any(turn.reply.log.usage for turn in conversation.turns)
-    if has_usage and not costs.recorded:
-        billing = Billing(transcript, plan.catalog, plan.model)
-        billed = bill_of(billing, billing.bare_turns()).totals.cost_usd
-    models = {turn.model.name: turn.model for turn in conversation.turns}
-    assumptions = [warning for model in models.values() if (warning := cache_warning(plan.cache, model))]
-    pricing = conversation.billing.meter.exact, costs.has_cache, has_usage, costs.recorded, billed, assumptions
-    recording = player.recorder.recording if player.recorder else None
-    return PlayedConversation(conversation.heading, models, played, *pricing, conversation.checked, recording)
+    rows = [player.untrimmed, *(played[index] for index in range(len(candidates)))]
+    basis, recording = player.costs.basis(rows[0].row.cost_usd), player.recorder.recording if player.recorder else None
+    return PlayedConversation(Heading.of(transcript), rows, basis, conversation.checked, recording)
 
 
 class _Player:
@@ -93,27 +67,40 @@ class _Player:
         self.costs = Costs(conversation)
         self.recorder = Recorder(conversation) if self._plan.for_page else None
         self._whole = [Sized(t.tokens, True, cache) for t, cache in zip(self._turns, self.costs.untrimmed, strict=True)]
+        self._rivals: list[Row] = []
+        self._unchanged: RowByTurn | None = None
         self.untrimmed = RowByTurn(Row(by_model=defaultdict(Figures)))
         never_said = {t.number: [fact for fact in t.needs if not fact.said_before(t.index)] for t in self._turns}
         self.untrimmed.row.lost = [lost_fact(conversation, t, f) for t in self._turns for f in never_said[t.number]]
         self._add_up(self.untrimmed, self._whole, never_said)
 
-    def play(self, options: Settings, to_trim: Sequence[int]) -> RowByTurn:
-        """Every turn, or a sample where that would be slow and the row is hopeless or the conversation very long."""
-        plan, turns = self._plan, self._turns
-        if plan.exact or plan.calls_a_model:
-            return self._play(options, to_trim)
-        many, large = len(to_trim), sum(turns[number - 1].tokens for number in to_trim)
-        has_rival = not options.stable and len(plan.modes) > 1 and not self.untrimmed.row.overflows
-        if has_rival and many > _WORTH_A_TRIAL[0] and large > _WORTH_A_TRIAL[1]:
+    def play(self, options: Settings) -> RowByTurn:
+        to_trim, row = self._conversation.turns_to_trim(options), Row.of(options)
+        # A log that fits and is in order comes back unchanged, so one strategy that shows this speaks for the rest.
+        if (same := self._unchanged) and not to_trim:
+            return replace(same, row=replace(same.row, **row.identity(), pipeline=row.pipeline))
+        played = self._estimated(options, to_trim) or self._play(options, to_trim)
+        if not (to_trim or played.row.stages) and {"name": "order"} in row.pipeline:
+            self._unchanged = played
+        self._rivals.append(played.row)
+        return played
+
+    def _estimated(self, options: Settings, to_trim: Sequence[int]) -> RowByTurn | None:
+        """The row from a sample of turns, if trimming all would be slow and it cannot win or the log is very long."""
+        none, turns = self.untrimmed.row, self._turns
+        recalls = any(stage.recalls for stage in options.pipeline.stages) and not none.acting_requests
+        if self._plan.exact or self._plan.calls_a_model or (options.stable and not recalls):
+            return None
+        is_slow = len(to_trim) > _WORTH_A_TRIAL[0] and sum(turns[n - 1].tokens for n in to_trim) > _WORTH_A_TRIAL[1]
+        if is_slow and self._rivals and not options.stable:
             trial = self._play(options, to_trim, sample(turns, to_trim, _TRIAL_RUNS))
-            cost, untrimmed = (sum(one.costs[n - 1] or 0 for n in to_trim) for one in (trial, self.untrimmed))
-            if cost > _HOPELESS * untrimmed:
+            rule = Rule([none, trial.row])
+            # A few turns say little about facts, so the row is given the benefit of keeping them all.
+            beaten_by = (one for one in self._rivals if rule.score(one) < rule.with_words(trial.row))
+            if any(one.overflows <= trial.row.overflows and one.unmet <= trial.row.unmet for one in beaten_by):
                 return trial
-        recalls = any(stage.recalls for stage in options.pipeline.stages) and not self.untrimmed.row.acting_requests
-        if many > SAMPLED_ABOVE and (recalls or not options.stable):
-            return self._play(options, to_trim, sample(turns, to_trim, _SAMPLE_RUNS))
-        return self._play(options, to_trim)
+        is_long = len(to_trim) > SAMPLED_ABOVE
+        return self._play(options, to_trim, sample(turns, to_trim, _SAMPLE_RUNS)) if is_long else None
 
     def _play(self, options: Settings, to_trim: Sequence[int], only: Container[int] | None = None) -> RowByTurn:
         """Trims the turns whose numbers are in `only`, or all of them, and estimates the rest."""

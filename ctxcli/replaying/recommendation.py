@@ -1,7 +1,7 @@
 """The rule by which a row is chosen: the lowest cost, once forgetting is charged for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 from ctxcli.replaying.rows import Row
 
@@ -15,12 +15,13 @@ class Rule:
     """Scores rows as shares of the untrimmed cost, so that not trimming scores 1. `rows[0]` is not trimming."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self.none = rows[0]
+        self.rows, self.none = rows, rows[0]
         self.priced = all(row.net_cost_usd is not None for row in rows) and bool(self.none.cost_usd)
         self.for_agents = 2 * self.none.acting_requests >= self.none.requests
         self.word_charge = _AGENT_WORDS if self.for_agents else _CHAT_WORDS
 
-    def __str__(self) -> str:
+    @property
+    def rule(self) -> str:
         cost, words = "cost" if self.priced else "tokens", f"{self.word_charge:g}%"
         return (
             f"A row scores its {cost} as a percentage of not trimming, plus 1% for each 1% of the needed facts that it "
@@ -47,9 +48,10 @@ class Rule:
         """Whether the row costs more than not trimming, or saves less than the user's words that it loses are worth."""
         return self.with_words(row) > 1 and not self.forced(row)
 
-    def unbeaten(self, rows: Sequence[Row]) -> list[int]:
+    @cached_property
+    def unbeaten(self) -> list[int]:
         """The indexes of the rows that no other matches on cost, facts and overflows while doing better on one."""
-        scores = [(self.spent(row), -row.facts_kept, row.overflows) for row in rows]
+        scores = [(self.spent(row), -row.facts_kept, row.overflows) for row in self.rows]
         return [
             index
             for index, score in enumerate(scores)
@@ -57,48 +59,37 @@ class Rule:
         ]
 
 
-@dataclass(frozen=True)
-class Recommendation:
-    """Rows are given by their indexes."""
+class Recommendation(Rule):
+    """The rule's choice among the rows, which are given by their indexes."""
 
-    rule: Rule
-    unbeaten: list[int]
-    dearer: list[int]  # they send fewer tokens than not trimming, and cost more
-    choice: int | None  # the row to use if requests must be trimmed; None if no row fits its budget
-    worthwhile: bool  # it is better than not trimming
-    runner_up: int | None  # where the choice is close
-    reason: str
+    def __init__(self, rows: Sequence[Row]) -> None:
+        super().__init__(rows)
+        none, scores = self.none, [self.score(row) for row in rows]
+        sending_less = (index for index, row in enumerate(rows) if row.input_tokens < none.input_tokens)
+        self.dearer = [index for index in sending_less if self.spent(rows[index]) > self.spent(none)]
+        faults = {
+            at: (row.overflows, row.unmet) for at, row in enumerate(rows) if row.trims and not row.budget_too_small
+        }
+        self._sound = [index for index in faults if faults[index] == min(faults.values())]
+        # The row to use if requests must be trimmed; None if no row fits its budget.
+        self.choice = min(self._sound, key=lambda index: (scores[index], not rows[index].stable), default=None)
+        best, score = rows[self.choice or 0], scores[self.choice or 0]
+        self.worthwhile = self.forced(best) or (score < 1 and best.unmet <= none.unmet)  # better than not trimming
+        others = self._sound + [0] * (self.worthwhile and not self.forced(best))
+        close = (index for index in others if score < scores[index] <= score + _CLOSE)
+        self.runner_up = min(close, key=scores.__getitem__, default=None)
 
-
-def recommend(rows: Sequence[Row]) -> Recommendation:
-    """`rows[0]` is no trimming."""
-    rule, none = Rule(rows), rows[0]
-    marks = (
-        rule.unbeaten(rows),
-        [
-            i
-            for i, row in enumerate(rows)
-            if row.input_tokens < none.input_tokens and rule.spent(row) > rule.spent(none)
-        ],
-    )
-    usable = [index for index, row in enumerate(rows) if row.trims and not row.budget_too_small]
-    if not usable:
-        return Recommendation(
-            rule, *marks, None, False, None, "the budget is too small" if rows[1:] else "none was tried"
-        )
-    faults = {index: (rows[index].overflows, rows[index].unmet) for index in usable}
-    sound = [index for index in usable if faults[index] == min(faults.values())]
-    choice, *others = sorted(sound, key=lambda index: (rule.score(rows[index]), not rows[index].stable))
-    best, score = rows[choice], rule.score(rows[choice])
-    worthwhile = rule.forced(best) or (score < 1 and best.unmet <= none.unmet)
-    if worthwhile:
-        reason = "it has the lowest score" if score < 1 else "some requests do not fit the window untrimmed"
-        others = sorted(others + [0] * (not rule.forced(best)), key=lambda index: rule.score(rows[index]))
-    elif best.unmet > none.unmet:
-        reason = "no strategy meets all of the expectations"
-    elif all(rule.spent(rows[index]) >= rule.spent(none) for index in sound):
-        reason = "no strategy costs less than sending everything"
-    else:
-        reason = "the strategies that cost less forget too much for what they save"
-    close = (index for index in others if score < rule.score(rows[index]) <= score + _CLOSE)
-    return Recommendation(rule, *marks, choice, worthwhile, next(close, None), reason)
+    @property
+    def reason(self) -> str:
+        if self.choice is None:
+            return "the budget is too small" if self.rows[1:] else "none was tried"
+        best = self.rows[self.choice]
+        if self.worthwhile:
+            return (
+                "it has the lowest score" if self.score(best) < 1 else "some requests do not fit the window untrimmed"
+            )
+        if best.unmet > self.none.unmet:
+            return "no strategy meets all of the expectations"
+        if all(self.spent(self.rows[index]) >= self.spent(self.none) for index in self._sound):
+            return "no strategy costs less than sending everything"
+        return "the strategies that cost less forget too much for what they save"

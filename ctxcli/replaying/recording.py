@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.changes import Change
-from ctxcli.replaying.conversation import Context, Conversation
+from ctxcli.replaying.conversation import Conversation, Stretch
 from ctxcli.replaying.trimmed_turn import Fate, TrimmedTurn, fate_of_sent, spoken
 
 T = TypeVar("T", bound=Hashable)
@@ -88,7 +88,7 @@ class Recorder:
     def _indexes(self, messages: Iterable[Message]) -> Runs:
         return _runs(sorted(self._logged[one.as_read] for one in messages if one.as_read in self._logged))
 
-    def _messages_of(self, context: Context, step: Step) -> list[int]:
+    def _messages_of(self, context: Stretch, step: Step) -> list[int]:
         indexes = []
         for message, tokens in zip(step.messages, context.memo.meter.steps([step])[0], strict=True):
             text = "\n".join(filter(None, [spoken(message), *(f"[{media.kind}]" for media in message.media)]))

@@ -7,15 +7,14 @@ from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ctxcli.core.transcript import Json
+from ctxcli.core.transcript import Heading, Json
 from ctxcli.engine.settings import Settings
-from ctxcli.pricing import Model
 from ctxcli.replaying.baseline import Difference
-from ctxcli.replaying.conversation import Heading
+from ctxcli.replaying.costs import PriceBasis
 from ctxcli.replaying.plan import Plan
 from ctxcli.replaying.play import PlayedConversation
-from ctxcli.replaying.recommendation import Recommendation, recommend
-from ctxcli.replaying.rows import LostFact, Row, plus
+from ctxcli.replaying.recommendation import Recommendation
+from ctxcli.replaying.rows import LostFact, Row
 
 if TYPE_CHECKING:
     from ctxcli.replaying.answers import Comparison
@@ -36,13 +35,7 @@ class Replay:
     paths: tuple[str, ...] = ()  # logs to name in that command
     conversations: int = 0
     unanswered: int = 0  # conversations left out
-    with_usage: int = 0  # conversations that record usage
-    uses_usage: bool = False  # and rows are priced from it
-    billed_usd: float | None = 0.0  # what `ctx count` says
-    models: dict[str, Model] = field(default_factory=dict)
-    exact: bool = True
-    cached: bool = False
-    assumptions: dict[str, None] = field(default_factory=dict)
+    basis: PriceBasis = field(default_factory=PriceBasis)
     headings: dict[str, Heading] = field(default_factory=dict)  # by id, if lost facts or answers are to be listed
     kept: list[PlayedConversation] = field(default_factory=list)  # the costliest, and for a page some more
     checked: set[int] = field(default_factory=set)  # the indexes of expectations
@@ -59,13 +52,7 @@ class Replay:
             self.unanswered += 1
             return
         self.conversations += 1
-        self.with_usage += one.has_usage
-        self.uses_usage |= one.uses_usage
-        self.billed_usd = plus(self.billed_usd, one.billed_usd)
-        self.models = one.models | self.models
-        self.exact &= one.exact
-        self.cached |= one.cached
-        self.assumptions.update(dict.fromkeys(one.assumptions))
+        self.basis.add(one.basis)
         self.checked.update(one.checked)
         for row, played in zip(self.rows, one.played, strict=True):
             row.add_conversation(played.row)
@@ -80,7 +67,7 @@ class Replay:
 
     @cached_property
     def recommendation(self) -> Recommendation:
-        return recommend(self.rows)
+        return Recommendation(self.rows)
 
     @property
     def meets_expectations(self) -> bool:
@@ -102,14 +89,14 @@ class Replay:
         return " ".join(word if word in PLACEHOLDERS.values() else shlex.quote(word) for word in words)
 
     def to_json(self) -> Json:
-        plan = self.plan
+        plan, basis = self.plan, self.basis
         document: Json = {
             "version": VERSION,
             "conversations": self.conversations,
             "requests": self.rows[0].requests,
-            "models": list(self.models),
-            "exact": self.exact,
-            **({"billed_usd": self.billed_usd and round(self.billed_usd, 10)} if self.with_usage else {}),
+            "models": list(basis.models),
+            "exact": basis.exact,
+            **({"billed_usd": basis.billed_usd and round(basis.billed_usd, 10)} if basis.with_usage else {}),
             "settings": {
                 "strategies": [strategy.name for strategy in plan.strategies],
                 "max_tokens": list(plan.budgets),
@@ -143,8 +130,8 @@ class Replay:
         advice = self.recommendation
         best, second = (None if index is None else self.rows[index] for index in (advice.choice, advice.runner_up))
         choice = best.identity() | {"command": self.command(best)} if best else None
-        made: Json = {"recommended": None, "runner_up": second and second.identity(), "rule": str(advice.rule)}
-        if not (best and choice) or advice.rule.harmful(best):
+        made: Json = {"recommended": None, "runner_up": second and second.identity(), "rule": advice.rule}
+        if not (best and choice) or advice.harmful(best):
             return made | {"not_recommended": {"reason": advice.reason, "within_budget": choice}}
         reason = advice.reason if advice.worthwhile else f"trimming is not worth it: {advice.reason}"
         return made | {"recommended": choice | {"reason": reason, "worthwhile": advice.worthwhile}}
@@ -152,7 +139,7 @@ class Replay:
     def _figures(self, index: int, row: Row) -> Json:
         advice = self.recommendation
         marks = {"unbeaten": index in advice.unbeaten, "fewer_tokens_higher_cost": index in advice.dearer}
-        score = {"score": round(advice.rule.score(row), 6)}
+        score = {"score": round(advice.score(row), 6)}
         return row.figures() | marks | row.rounded("net_cost_usd", "user_kept", "sampled") | score
 
     def _row_json(self, index: int, row: Row) -> Json:

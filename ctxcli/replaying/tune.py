@@ -89,7 +89,7 @@ def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
     first = search.play(replace(plan, budgets=plan.budgets or budgets[:1]).candidates, "Searching")
     if goal.max_cost is not None and first.rows[0].cost_usd is None:
         hint = "Pass --input-price and --output-price."
-        raise CtxError(f"--max-cost needs the price of {', '.join(first.models)}, which is unknown", hint=hint)
+        raise CtxError(f"--max-cost needs the price of {', '.join(first.basis.models)}, which is unknown", hint=hint)
     search.play([replace(one, max_tokens=budget) for one in search.promising() for budget in budgets], "Searching")
     vary_recent = plan.options.min_messages == Settings.min_messages  # a number that the user chose stays
     for strategies in _REFINED:
@@ -159,7 +159,7 @@ class _Search:
         """The settings to try at other budgets: the leaders, and one for each cost at which no other keeps more."""
         rows = [row for _, row in self.tried]
         rule = Rule([self._none, *rows])
-        unbeaten = {rule.spent(rows[index]): self.tried[index][0] for index in reversed(rule.unbeaten(rows))}
+        unbeaten = {rule.spent(rows[index]): self.tried[index][0] for index in reversed(Rule(rows).unbeaten)}
         return [*self.leaders()[: _REFINED[0]], *unbeaten.values()]
 
 

@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import PurePath
 from typing import NamedTuple
 
 from ctxcli.replaying.baseline import Difference
-from ctxcli.replaying.conversation import Heading
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Row
 from ctxcli.report.figures import counted, decimals, money
@@ -23,7 +20,8 @@ from ctxcli.report.replay_words import (
     too_small,
     versus,
 )
-from ctxcli.report.safe import excerpt, printable, tail
+from ctxcli.report.safe import excerpt, printable
+from ctxcli.report.wording import name_of
 
 Cells = dict[str, str]  # one line of a table, by heading; a heading that starts with ">" is of figures
 
@@ -78,30 +76,23 @@ def summarise(result: Replay) -> Summary:
     labels = [label(row, len(result.plan.budgets) > 1) for row in rows]
     verdict, *grounds = _verdict(result, best)
     moved = [one for one in result.differences or () if one.cost_change or one.retention_change or one.worse]
-    spent = "cost" if advice.rule.priced else "tokens sent"
+    spent = "cost" if advice.priced else "tokens sent"
     return Summary(
         verdict,
         grounds,
-        str(advice.rule) if best else "",
+        advice.rule if best else "",
         printable(result.command(best)) if best else "",
         _about(result),
         _cautions(result, best),
         labels,
         _lines(result),
         {"*": f"no other row beats it on both {spent} and facts kept", **_MEANINGS},
-        _by_model(best, rows[0]) if best and len(result.models) > 1 else [],
+        _by_model(best, rows[0]) if best and len(result.basis.models) > 1 else [],
         list(map(_stages, rows)),
         _gate(result.differences) if result.differences else "",
         list(map(_difference, moved)),
         _answers(result),
     )
-
-
-def name_of(heading: Heading) -> str:
-    """A conversation by its title, project and date."""
-    project = heading.project and excerpt(PurePath(heading.project).name or heading.project, 30)
-    day = f"{datetime.fromtimestamp(heading.started, UTC):%Y-%m-%d}" if heading.started else None
-    return " · ".join(filter(None, [excerpt(heading.title or "", 50) or tail(heading.id, 50), project, day]))
 
 
 def _verdict(result: Replay, best: Row | None) -> list[str]:
@@ -123,7 +114,7 @@ def _verdict(result: Replay, best: Row | None) -> list[str]:
         figures = f"{label(other)}, which {against(other, none)} and keeps {kept}{share(other.user_kept)} of the words"
         rest.append(f"A close second is {figures if other.trims else 'not trimming'}.")
     if advice.worthwhile:
-        forced = " Untrimmed requests do not fit the window." * advice.rule.forced(best)
+        forced = " Untrimmed requests do not fit the window." * advice.forced(best)
         return [f"Use {label(best)}", f"it {_saving(best, result)}.{forced}", *rest]
     verdict = f"Trimming is not worth it at {'this budget' if len(result.plan.budgets) == 1 else 'these budgets'}"
     fallback = f"If requests must stay within the budget, use {label(best)}, which {against(best, none)}."
@@ -134,7 +125,7 @@ def _saving(row: Row, result: Replay) -> str:
     none = result.rows[0]
     if none.cost_usd is None or row.net_cost_usd is None or row.net_cost_usd >= none.cost_usd:
         return against(row, none)
-    is_bill = result.uses_usage and result.with_usage == result.conversations and not result.plan.model
+    is_bill = result.basis.uses_usage and result.basis.with_usage == result.conversations and not result.plan.model
     whole = f"the {money(none.cost_usd)} {'billed' if is_bill else 'that not trimming costs'}"
     again = f", after {money(row.refetch_cost_usd)} to fetch again what it dropped" * bool(row.refetch_cost_usd)
     return f"saves {money(none.cost_usd - row.net_cost_usd)} ({versus(row, none).lstrip('-')}) of {whole}{again}"
@@ -142,19 +133,19 @@ def _saving(row: Row, result: Replay) -> str:
 
 def _about(result: Replay) -> list[str]:
     none, budgets, count = result.rows[0], result.plan.budgets, result.conversations
-    what = name_of(result.kept[0].heading) if count == 1 else f"{count:,} conversations"
-    if result.uses_usage:
-        basis = "priced from recorded usage" + f" in {result.with_usage:,} of them" * (result.with_usage < count)
+    what, basis = name_of(result.kept[0].heading) if count == 1 else f"{count:,} conversations", result.basis
+    if basis.uses_usage:
+        priced = "from recorded usage" + f" in {basis.with_usage:,} of them" * (basis.with_usage < count)
     else:
-        basis = f"priced with {'a simulated' if result.cached else 'no'} prompt cache"
-        basis += f", and not from the bill of {money(result.billed_usd)}" * bool(result.with_usage)
-    estimated = "" if result.exact else " Token counts are estimates."
+        priced = f"with {'a simulated' if basis.cached else 'no'} prompt cache"
+        priced += f", and not from the bill of {money(basis.billed_usd)}" * bool(basis.with_usage)
+    estimated = "" if basis.exact else " Token counts are estimates."
     limit = f"Budget{'s' * (len(budgets) > 1)}: {' and '.join(map(budget, budgets))}"
     if not any(row.trimmed_requests or row.overflows for row in result.rows):
         limit += f". Every request already fits: the largest takes {none.peak_tokens:,}"
     elif result.plan.budget_chosen:
         limit += ", chosen so that the longer requests need trimming; --max-tokens sets another"
-    heading = f"{what}: {counted(none.requests, 'turn')} on {model_names(result)}, {basis}.{estimated}"
+    heading = f"{what}: {counted(none.requests, 'turn')} on {model_names(result)}, priced {priced}.{estimated}"
     return [heading, f"{limit}."] if result.rows[1:] else [heading]
 
 
@@ -162,6 +153,8 @@ def _cautions(result: Replay, best: Row | None) -> list[str]:
     """What else to know before acting on the verdict."""
     none, dearer = result.rows[0], [result.rows[index] for index in result.recommendation.dearer]
     lines = [_dearer(max(dearer, key=lambda row: row.net_cost_usd or 0), none)] if dearer else []
+    if best and best.sampled:
+        lines.append(f"The figures of {label(best)} are {_MEANINGS['~']}.")
     if none.overflows:
         lines.append(f"Untrimmed, {counted(none.overflows, 'request')} would not fit the model's window.")
     if best is None:
@@ -188,7 +181,7 @@ def _dearer(row: Row, none: Row) -> str:
 
 
 def _lines(result: Replay) -> list[Line]:
-    rows, score = result.rows, result.recommendation.rule.score
+    rows, score = result.rows, result.recommendation.score
     alike: dict[tuple[object, ...], list[int]] = {}
     for index in sorted(range(1, len(rows)), key=lambda index: score(rows[index])):
         figures = rows[index].figures() | {"name": None, "user_kept": rows[index].user_kept}
@@ -209,15 +202,15 @@ def _cells(result: Replay, line: Sequence[int]) -> Cells:
         (">vs none", versus(row, none) * row.trims, True),
         (">facts kept", share(row.retention), True),
         (">user kept", share(row.user_kept), True),
-        (">score", f"{100 * advice.rule.score(row):.1f}", True),
+        (">score", f"{100 * advice.score(row):.1f}", True),
         (">expected", f"{row.expectations_met:,}/{row.expectations:,}", none.expectations),
         (">over", f"{row.overflows:,}", any(one.overflows for one in rows)),
         (">summaries", money(row.summary_cost_usd) * bool(row.summary_calls), any(one.summary_calls for one in rows)),
         (">sent", f"{row.input_tokens:,}", True),
         (">cost", money(row.cost_usd, places), refetches),
         (">peak", f"{row.peak_tokens:,}", True),
-        (">uncached", money(row.uncached_cost_usd, places), result.cached and none.cost_usd),
-        (">cached", f"{row.cached_tokens / max(1, row.input_tokens):.0%}", result.cached),
+        (">uncached", money(row.uncached_cost_usd, places), result.basis.cached and none.cost_usd),
+        (">cached", f"{row.cached_tokens / max(1, row.input_tokens):.0%}", result.basis.cached),
     )
     return {heading: text for heading, text, needed in columns if needed}
 

@@ -2,6 +2,7 @@
 
 import math
 
+from ctxcli.pricing.cache import cache_warning
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Figures, Row
 from ctxcli.report.figures import counted
@@ -53,7 +54,7 @@ def some(names: list[str]) -> str:
 
 
 def model_names(result: Replay) -> str:
-    return some(sorted(excerpt(model.name) + " (assumed)" * model.assumed for model in result.models.values()))
+    return some(sorted(excerpt(model.name) + " (assumed)" * model.assumed for model in result.basis.models.values()))
 
 
 def dearer_models(row: Row, none: Row) -> str:
@@ -64,7 +65,9 @@ def dearer_models(row: Row, none: Row) -> str:
 
 def price_warnings(result: Replay) -> list[str]:
     """Each price or cache that is unknown or assumed."""
-    return [*filter(None, (model.warning for model in result.models.values())), *result.assumptions]
+    models = result.basis.models.values()
+    warnings = (warning for model in models for warning in (model.warning, cache_warning(result.plan.cache, model)))
+    return list(dict.fromkeys(filter(None, warnings)))
 
 
 def too_small(row: Row) -> str:

@@ -31,7 +31,7 @@ def test_on_a_dark_phone_text_stays_text_and_the_warnings_are_there(visit, comma
     assert page.locator("#warnings li").all_text_contents() == warnings
     assert len(warnings) >= 2 and "<s>mine</s>" in page.inner_text("#warnings")
 
-    assert page.title() == f"ctx {command[0]}"
+    assert page.title().endswith(f"ctx {command[0]}")
     assert not page.locator("img, main script, [href=x], s, i:not(.bar i)").count()
     text = page.inner_text("main")
     assert "{{7*7}}" in text or "<s>tool</s>" in text

@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from ctxcli.replaying.recommendation import recommend
+from ctxcli.replaying.recommendation import Recommendation
 from ctxcli.replaying.rows import Row
 from tests.builders import jsonl
 from tests.replay.logs import row_of, support_chat
@@ -15,7 +15,9 @@ def row(cost, kept, user=100, overflows=0, sent=50, refetch=0, **more):
 
 
 def advice(*rows, **more):
-    return recommend([Row(cost_usd=10, facts_needed=100, facts_kept=100, input_tokens=100, requests=10, **more), *rows])
+    return Recommendation(
+        [Row(cost_usd=10, facts_needed=100, facts_kept=100, input_tokens=100, requests=10, **more), *rows]
+    )
 
 
 def test_marks():
@@ -60,7 +62,7 @@ def test_the_runner_up_is_named_only_where_it_is_close_and_differs():
     ("one", "harmful"), [(row(10, 100), False), (row(5, 20), False), (row(10.1, 100), True), (row(9, 97, 10), True)]
 )
 def test_a_row_that_is_not_worth_it_is_withheld_only_if_it_is_worse_than_none(one, harmful):
-    assert (advice(one).worthwhile, advice(one).rule.harmful(one)) == (False, harmful)
+    assert (advice(one).worthwhile, advice(one).harmful(one)) == (False, harmful)
 
 
 def test_the_printed_rule_gives_the_scores(ctx):

@@ -1,7 +1,7 @@
 """The page of `ctx replay`."""
 
-from collections import Counter
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path, PurePath
 
 from ctxcli.core.transcript import Json
@@ -9,8 +9,9 @@ from ctxcli.replaying.play import PlayedConversation
 from ctxcli.replaying.result import CAVEAT, Replay
 from ctxcli.report.figures import decimals
 from ctxcli.report.html.page import packed, write_page
-from ctxcli.report.replay_summary import Line, name_of, summarise
+from ctxcli.report.replay_summary import Line, summarise
 from ctxcli.report.safe import printable, tail
+from ctxcli.report.wording import name_of
 
 
 def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings: Sequence[str]) -> None:
@@ -19,10 +20,8 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
     conversations = packed(map(_conversation, result.kept))
     shown = result.kept[: len(conversations)]
     names = [name_of(one.heading) for one in shown]
-    names = [
-        f"{name} · {tail(PurePath(one.heading.id).name, 24)}" if Counter(names)[name] > 1 else name
-        for name, one in zip(names, shown, strict=True)
-    ]
+    if len(set(names)) < len(names):
+        names = [f"{name_of(one.heading)} · {tail(PurePath(one.heading.id).name, 24)}" for one in shown]
     lost = [[played.row.facts_needed - played.row.facts_kept for played in one.played] for one in shown]
     files = ", ".join(PurePath(log).name or log for log in logs if log != "-")
     write_page(
@@ -38,13 +37,11 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
         forgotten=[(at, fact) for at, one in enumerate(shown) for fact in one.played[best].row.lost],
         data={
             "best": best,
-            "lines": [_point(result, line) for line in summary.lines],
+            "lines": [_point(result, line, summary.labels) for line in summary.lines],
             "labels": summary.labels,
             "budgets": [row.max_tokens for row in result.rows],
-            "spent": next(name for name in summary.lines[0].cells if name.endswith("cost"))
-            if result.recommendation.rule.priced
-            else ">sent",
-            "kept": ">facts kept" if result.rows[0].facts_needed else ">user kept",
+            "priced": result.recommendation.priced,
+            "kept": "facts kept" if result.rows[0].facts_needed else "user kept",
             "lost": lost,
             "lostInAll": [row.facts_needed - row.facts_kept for row in result.rows],
             "conversations": conversations,
@@ -52,15 +49,16 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
     )
 
 
-def _point(result: Replay, line: Line) -> Json:
+def _point(result: Replay, line: Line, labels: Sequence[str]) -> Json:
     """A line of the table, which is also a point of the chart."""
     row, advice = result.rows[line.rows[0]], result.recommendation
     chosen = advice.choice in line.rows
     return line._asdict() | {
         "chosen": chosen,
+        "hover": escape(f"{labels[line.rows[0]]}: score {line.cells['>score']}", quote=False),  # Plotly reads HTML
         "symbol": "■" if not row.trims else "◆" if row.stable else "●",
         "rank": "best" if chosen and advice.worthwhile else "unbeaten" if line.rows[0] in advice.unbeaten else "beaten",
-        "spent": advice.rule.spent(row),
+        "spent": advice.spent(row),
         "kept": row.user_kept if row.retention is None else row.retention,
     }
 

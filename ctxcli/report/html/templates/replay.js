@@ -36,35 +36,22 @@ function requestAt(conversation, row, turn) {
   return { sent, removed, history, needed, fits: recorded?.[3] ?? true, reply: messageAt(conversation, logged[length]) };
 }
 
-const describe = (line) => `${line.symbol} ${line.rows.map((row) => data.labels[row]).join(", ")}: ${[data.spent, data.kept].map((name) => `${name.slice(1)} ${line.cells[name]}`).join(", ")}`;
-const lineOf = (row) => data.lines.find((line) => line.rows.includes(row));
-
 function drawFrontier(row) {
-  const [x, y] = ["spent", "kept"].map((name) => data.lines.map((line) => line[name]));
+  const [x, y] = [data.lines.map((line) => (data.priced ? converted(line.spent) : line.spent)), data.lines.map((line) => line.kept)];
   const margin = Math.max(0.08 * (Math.max(...x) - Math.min(...x)), 0.02 * Math.max(...x)) || 1;
-  const lowest = Math.max(0, Math.min(...y) - 0.05);
-  const marker = { size: 11, color: data.lines.map((line) => colour(line.rank)), symbol: data.lines.map((line) => SYMBOLS[line.symbol]) };
-  const points = { x, y, marker, mode: "markers", hoverinfo: "skip", cliponaxis: false };
-  const chosen = lineOf(row);
-  const ring = { size: [11, 23], color: [colour(chosen.rank), colour("text")], symbol: [SYMBOLS[chosen.symbol], "circle-open"], opacity: 1, line: { width: [0, 1.5] } };
-  const onTop = { ...points, x: [chosen.spent, chosen.spent], y: [chosen.kept, chosen.kept], marker: ring };
-  byId("pointed").textContent = `Ringed: ${describe(chosen)}`;
-  return draw("frontier", [points, onTop], {
-    xaxis: axis(data.spent === ">sent" ? "tokens sent" : data.spent.slice(1), { range: [Math.max(0, Math.min(...x) - margin), Math.max(...x) + margin], tickformat: data.spent === ">sent" ? "~s" : `$,.${chosen.cells[data.spent].split(".")[1].length}f` }),
-    yaxis: axis(data.kept.slice(1), { range: [lowest, 1], tickformat: ".0%", nticks: 6 }),
+  const range = [Math.max(0, Math.min(...x) - margin), Math.max(...x) + margin];
+  const marker = {
+    size: data.lines.map((line) => (line.rows.includes(row) ? 20 : 11)),
+    color: data.lines.map((line) => colour(line.rank)),
+    symbol: data.lines.map((line) => SYMBOLS[line.symbol]),
+  };
+  const points = { x, y, marker, text: data.lines.map((line) => line.hover), hoverinfo: "text", mode: "markers", cliponaxis: false };
+  return draw("frontier", [points], {
+    xaxis: data.priced ? moneyAxis(2, { range }) : axis("tokens sent", { range, tickformat: "~s" }),
+    yaxis: axis(data.kept, { range: [Math.max(0, Math.min(...y) - 0.05), 1], tickformat: ".0%", nticks: 6 }),
     margin: { l: 4, r: 16, t: 16, b: 4 },
-    showlegend: false,
+    hovermode: "closest",
   });
-}
-
-// Plotly takes any marker under the pointer, so this finds the nearest. Points in one place take turns.
-function lineNear(event) {
-  const distances = [...byId("frontier").querySelectorAll(".trace:first-child .point")].map((point) => {
-    const box = point.getBoundingClientRect();
-    return Math.hypot(box.x + box.width / 2 - event.clientX, box.y + box.height / 2 - event.clientY);
-  });
-  const nearest = data.lines.filter((_, at) => distances[at] < Math.min(24, Math.min(...distances) + 0.5));
-  return nearest[(nearest.indexOf(lineOf(shown.row)) + 1) % nearest.length];
 }
 
 function drawCurves({ rows, places }, row) {
@@ -73,7 +60,7 @@ function drawCurves({ rows, places }, row) {
     return { name: index ? "trimmed" : "untrimmed", x: turnsOf(y), y, mode: y.length > 1 ? "lines" : "markers", line: { color: colour(index ? "unbeaten" : "beaten"), width: 2 } };
   });
   const costs = curves((one) => runningTotal(one.costs)).filter((curve) => !curve.y.includes(null));
-  return [drawByTurn("tokens", curves((one) => one.tokens), tokenAxis(), { shapes: row ? [limitLine("budget", data.budgets[row])] : [] }), drawCosts(costs, places)];
+  return [drawByTurn("tokens", curves((one) => one.tokens), tokenAxis(), { shapes: Number.isInteger(data.budgets[row]) ? [limitLine("budget", data.budgets[row])] : [] }), drawCosts(costs, places)];
 }
 
 function runningTotal(costs) {
@@ -203,17 +190,11 @@ follow(async (conversation, index, choices) => {
   showLost(conversation, index, row);
   showTurns(conversation, row);
   await Promise.all([drawFrontier(row), drawMap(conversation, row), ...drawCurves(conversation, row)]);
-  if (!before.conversation) byId("map").on("plotly_click", ({ points }) => choose({ turn: points[0].y, at: "turn" }));
+  if (before.conversation) return;
+  byId("map").on("plotly_click", ({ points }) => choose({ turn: points[0].y, at: "turn" }));
+  byId("frontier").on("plotly_click", ({ points }) => choose({ row: data.lines[points[0].pointIndex].rows[0] }));
 });
 
-byId("frontier").addEventListener("click", (event) => {
-  const line = lineNear(event);
-  if (line) choose({ row: line.rows.includes(data.best) ? data.best : line.rows[0] });
-});
-byId("frontier").addEventListener("mousemove", (event) => {
-  const line = lineNear(event);
-  byId("pointed").textContent = line ? describe(line) : `Ringed: ${describe(lineOf(shown.row))}`;
-});
 for (const button of document.querySelectorAll("[data-step]")) {
   button.addEventListener("click", () => {
     const held = heldTurns(shown.conversation, shown.row);
