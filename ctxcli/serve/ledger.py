@@ -107,9 +107,10 @@ class _Account:
             self.provider_caches = True
         elif self.provider_caches is None and expected.cache_read and same_new_text:
             self.provider_caches = False
-        if is_new or self.provider_caches is False:  # what the cache held for a conversation met midway is unknown
+        if self.provider_caches is False or (is_new and not paid.cache_read):
             return paid, _with_input(paid, paid, size / max(1, paid.input_tokens), size)
-        if same_new_text:  # a miss that the trim did not cause would have happened to the other request too
+        # A hit or a miss that the trim did not cause, as in a resumed session, would have happened to both requests.
+        if same_new_text or (_is_unforeseen_hit(paid, expected) and _unread(simulated) > _unread(paid)):
             return paid, _with_input(paid, paid, 1, size)
         scale = self._scale(sent, paid.input_tokens) if simulated.cache_read else size / other.total
         return paid, _with_input(paid, simulated, scale, size)
@@ -141,6 +142,13 @@ def _simulate(cache: PromptCache | None, prompt: Prompt, at: float) -> Usage:
 
 def _unread(usage: Usage) -> int:
     return usage.input_tokens - usage.cache_read
+
+
+def _is_unforeseen_hit(paid: Usage, expected: Usage) -> bool:
+    """Whether the provider's cache held more than the simulated one, by more than an error in counting explains."""
+    if not (paid.cache_read and expected.cache_read):
+        return bool(paid.cache_read)
+    return _unread(paid) / paid.input_tokens < _unread(expected) / expected.input_tokens / 2
 
 
 def _with_input(usage: Usage, like: Usage, scale: float, size: int) -> Usage:

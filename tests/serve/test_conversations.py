@@ -70,6 +70,16 @@ def test_the_money_agrees_with_the_providers_ledger_as_a_loss_and_then_as_a_gain
     assert samples["ctx_added_seconds_count"] == late["requests"] and samples["ctx_failures_total"] == 0
 
 
+def test_a_resumed_session_is_not_credited_with_a_cache_miss_that_it_would_not_have_had(serve, model):
+    agent, (first, second) = Agent(), (serve("--upstream", model.url, "--max-tokens", 12_000) for _ in range(2))
+    agent.take(30, first)
+    while not model.turns[-1]["is_cut"]:
+        agent.take(1, first)
+    saved = model.untrimmed_dollars - model.dollars
+    agent.take(2, second)
+    assert stats(second)["saved_usd"] == pytest.approx(model.untrimmed_dollars - model.dollars - saved, rel=0.1)
+
+
 def test_shadow_foretells_the_saving(serve, model):
     real = serve("--upstream", model.url, "--max-tokens", 12_000)
     Agent().take(45, real)
