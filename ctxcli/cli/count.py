@@ -1,6 +1,7 @@
 """`ctx count`."""
 
 import sys
+from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from ctxcli.counting.groups import Groups
     from ctxcli.counting.job import Counted
     from ctxcli.counting.result import Count
+    from ctxcli.counting.span import Span
+    from ctxcli.report.count_summary import ByConversation, ByGroup
 
 Style = Literal["table", "json", "csv"]
 
@@ -30,6 +33,8 @@ _TURN_COLUMNS = (
 _GROUP_COLUMNS = ("requests", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 _COST_PARTS = ("input", "cache_read", "cache_write", "output", "other")
 _MOST_NAMED = 10  # conversations over --fail-over
+_CONVERSATIONS_PRINTED, _CONVERSATIONS_ON_A_PAGE = 10, 50
+_GROUPS_PRINTED, _GROUPS_ON_A_PAGE = 40, 1000
 
 
 @command
@@ -80,40 +85,43 @@ def count(
     sums_only = bool(by) or (total and not html)
     source, catalog = catalog_for(source, limits, config, names)
     pricing = catalog, names, billing.cache_mode, billing.recount
-    with_largest = bool(html) or not (as_json or as_csv)
-    job = CountJob(*pricing, fail_over, times.span(reading.timezone), groups.keys, sums_only, with_largest=with_largest)
+    style: Style = "json" if as_json else "csv" if as_csv else "table"
+    span, is_printed = times.span(reading.timezone), style == "table" and not total
+    report = _report(groups, len(names), span) if html or is_printed else None
+    keys = (*groups.keys, "model") if by and report else groups.keys
+    job = CountJob(*pricing, fail_over, span, keys, sums_only, with_largest=bool(report))
     excesses: list[str] = []
-    over, page = 0, None
-    if html and not by:
-        from ctxcli.report.html.count import CountPage
-
-        page = CountPage()
+    over = 0
 
     def results() -> Iterator[list["Counted"]]:
         nonlocal over
         for on_models in count_logs(job, source, warn):
             for counted in on_models:
+                groups.add(counted.spends.items())
                 if counted.excess and (over := over + 1) <= _MOST_NAMED:
                     excesses.append(counted.excess)
-            if page:
-                page.add([counted.count for counted in on_models if counted.count])
+            if report:
+                report.add(on_models)
             yield on_models
 
-    style: Style = "json" if as_json else "csv" if as_csv else "table"
-    if by:
-        for counted in (counted for on_models in results() for counted in on_models):
-            groups.add(counted.spends.items())
-        _print_groups(groups, style)
-    elif total:
+    if total:
         _print_totals(results(), len(names), style)
+    elif by or is_printed:
+        deque(results(), 0)
     else:
-        _print_counts(([one.count for one in found if one.count] for found in results()), len(names), style)
-    if html and page:
-        page.write(html, [*warnings_given, *excesses])
-    elif html:
-        from ctxcli.report.html.count import write_groups_page
+        _print_counts((one.count for found in results() for one in found if one.count), style)
+    if report and is_printed:
+        from ctxcli.report.count import print_count
+        from ctxcli.report.terminal import console
 
-        write_groups_page(html, groups, [*warnings_given, *excesses])
+        print_count(console(), report.summary(_GROUPS_PRINTED if by else _CONVERSATIONS_PRINTED))
+    elif by:
+        _print_groups(groups, style)
+    if report and html:
+        from ctxcli.report.html.count import write_count_page
+
+        summary = report.summary(_GROUPS_ON_A_PAGE if by else _CONVERSATIONS_ON_A_PAGE)
+        write_count_page(html, summary, source.paths, [*warnings_given, *excesses])
     sys.stdout.flush()
     for excess in excesses:
         tell(excess)
@@ -123,39 +131,33 @@ def count(
         raise typer.Exit(Status.REFUSED)
 
 
-def _print_counts(results: Iterator[list["Count"]], models: int, style: Style) -> None:
-    if style == "json":
-        for count in (count for counts in results for count in counts):
-            print_json(with_amounts(count.to_json()))
-    elif style == "csv":
-        for index, count in enumerate(count for counts in results for count in counts):
-            if not index:
-                print_csv([("id", "model", *_TURN_COLUMNS, *_cost_cells(None))])
-            turns = (turn.to_json() for turn in count.turns)
-            print_csv([count.id, t["model"], *map(t.get, _TURN_COLUMNS), *_cost_cells(t).values()] for t in turns)
-    else:
-        from ctxcli.report.count_overview import Overview
-        from ctxcli.report.terminal import console
+def _report(groups: "Groups", models: int, span: "Span") -> "ByGroup | ByConversation":
+    from ctxcli.report.count_summary import ByConversation, ByGroup
 
-        overview = Overview(models)
-        for counts in results:
-            overview.add(counts)
-        overview.print(console())
+    if groups.keys:
+        return ByGroup(groups, span.zone_name, compared=models > 1)
+    return ByConversation(models, _CONVERSATIONS_ON_A_PAGE)
+
+
+def _print_counts(counts: Iterator["Count"], style: Style) -> None:
+    for index, count in enumerate(counts):
+        if style == "json":
+            print_json(with_amounts(count.to_json()))
+            continue
+        if not index:
+            print_csv([("id", "model", *_TURN_COLUMNS, *_cost_cells(None))])
+        turns = (turn.to_json() for turn in count.turns)
+        print_csv([count.id, t["model"], *map(t.get, _TURN_COLUMNS), *_cost_cells(t).values()] for t in turns)
 
 
 def _print_groups(groups: "Groups", style: Style) -> None:
     if style == "json":
         for row in groups.to_json():
             print_json(with_amounts(row))
-    elif style == "csv":
+    else:
         columns = (*groups.keys, *_GROUP_COLUMNS)
         print_csv([(*columns, *_cost_cells(None))])
         print_csv([*map(row.get, columns), *_cost_cells(row).values()] for row in groups.to_json())
-    else:
-        from ctxcli.report.groups import print_groups
-        from ctxcli.report.terminal import console
-
-        print_groups(console(), groups)
 
 
 def _print_totals(results: Iterator[list["Counted"]], models: int, style: Style) -> None:
@@ -175,9 +177,9 @@ def _print_totals(results: Iterator[list["Counted"]], models: int, style: Style)
             del row["cost"]
             print_csv([row.values()] if index else [row, row.values()])
         elif style == "table" and sys.stdout.isatty():
-            from ctxcli.report.count_overview import total_sentence
+            from ctxcli.report.wording import total_line
 
-            print(total_sentence(totals, used))
+            print(total_line(totals, used))
         else:
             sys.stdout.buffer.write(dumps(row) + b"\n")
 

@@ -1,18 +1,23 @@
 """Counts one conversation."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import fields
 from heapq import nlargest
-from operator import itemgetter
+from itertools import pairwise
+from operator import attrgetter
+from statistics import median_low
+from typing import NamedTuple
 
 from ctxcli.core.transcript import Message, Step, Transcript, call_label, is_turn, second_results
 from ctxcli.counting.billing import Billing
-from ctxcli.counting.result import Bill, Count, Large, Totals, Turn
+from ctxcli.counting.result import Bill, Count, Jump, Large, Totals, Turn
 from ctxcli.counting.span import Span
-from ctxcli.tokens.framing import result_name
+from ctxcli.tokens.framing import parsed, result_name
 
-_LARGEST = 5
+_LARGEST = 8
+_JUMP_OVER_USUAL, _JUMP_SHARE, _SMALLEST_JUMP = 3, 0.05, 200
+_TOKENS = attrgetter("tokens")
 _FAULTS_NAMED = 3
 _START_CHARS = 1000
 _ALWAYS = Span()
@@ -22,6 +27,7 @@ def full_count(billing: Billing, span: Span = _ALWAYS, with_largest: bool = True
     """The bill, and what the context holds."""
     transcript = billing.transcript
     bill = bill_of(billing, list(billing.turns()), span, from_messages=True)
+    messages = _first_sent(billing) if with_largest else []
     return Count(
         **{field.name: getattr(bill, field.name) for field in fields(bill)},
         shares=billing.shares_now(),
@@ -29,7 +35,8 @@ def full_count(billing: Billing, span: Span = _ALWAYS, with_largest: bool = True
         scale=billing.calibration.scale,
         caching=billing.cache is not None,
         unanswered=not bill.turns and transcript.steps[-1].messages[-1].role != "assistant",
-        largest=_largest(billing) if with_largest else (),
+        largest=tuple(sent.described() for sent in nlargest(_LARGEST, messages, key=_TOKENS)),
+        jumps=tuple(_jumps(bill.turns, messages)) if with_largest else (),
     )
 
 
@@ -73,26 +80,62 @@ def message_numbers(transcript: Transcript) -> dict[Message, int]:
     return numbers
 
 
-def _largest(billing: Billing) -> tuple[Large, ...]:
-    """Of the whole conversation, with what a compaction has since removed."""
-    numbers, turns = message_numbers(billing.transcript), 0
-    first: dict[int, tuple[int, Message, Step, int]] = {}  # by number: its size, and its turn
-    for steps in billing.transcript.contexts:
-        for step, sizes in zip(steps, billing.meter.steps(steps), strict=True):
-            turns += is_turn(step)
-            for message, size in zip(step.messages, sizes, strict=True):
-                first.setdefault(numbers[message], (size, message, step, turns + (not is_turn(step))))
-    found = []
-    for size, message, step, turn in nlargest(_LARGEST, first.values(), key=itemgetter(0)):
-        label = f"{result_name(message, step) or 'tool'} result" if message.role == "tool" else message.role
+class _Sent(NamedTuple):
+    tokens: int
+    message: Message
+    step: Step
+    turn: int | None  # the first that sent it
+
+    @property
+    def label(self) -> str:
+        role = self.message.role
+        return f"{result_name(self.message, self.step) or 'tool'} result" if role == "tool" else f"{role} message"
+
+    def described(self) -> Large:
+        message = self.message
         calls = (f"{call.name}({call.arguments[:_START_CHARS]})" for call in message.calls)
         start = " ".join([message.text[:_START_CHARS], *calls, *(f"[{media.kind}]" for media in message.media)])
-        call = step.call_of(message) if message.role == "tool" else None
-        tokens, arguments = round(size * billing.calibration.scale), call.arguments[:_START_CHARS] if call else ""
-        found.append(
-            Large(tokens, label, numbers[message], message.line, start, turn if turn <= turns else None, arguments)
-        )
-    return tuple(found)
+        call = self.step.call_of(message) if message.role == "tool" else None
+        given = parsed(call.arguments) if call else ""
+        texts = (value for value in (given.values() if isinstance(given, dict) else [given]) if isinstance(value, str))
+        return Large(self.tokens, self.label, start, self.turn, next(filter(None, texts), "")[:_START_CHARS])
+
+
+def _first_sent(billing: Billing) -> list[_Sent]:
+    """Each message of the whole conversation once, with those that a compaction has since removed."""
+    numbers, scale, turn = message_numbers(billing.transcript), billing.calibration.scale, 0
+    found: dict[int, _Sent] = {}
+    for steps in billing.transcript.contexts:
+        waiting: dict[int, _Sent] = {}
+        for step, sizes in zip(steps, billing.meter.steps(steps), strict=True):
+            if is_turn(step):
+                turn += 1
+                found |= {number: sent._replace(turn=turn) for number, sent in waiting.items()}
+                waiting = {}
+            for message, size in zip(step.messages, sizes, strict=True):
+                if (number := numbers[message]) not in found or found[number].turn is None:
+                    waiting[number] = _Sent(round(size * scale), message, step, None)
+        found |= waiting
+    return list(found.values())
+
+
+def _jumps(turns: Sequence[Turn], messages: list[_Sent]) -> Iterator[Jump]:
+    """The turns that grew by several times the usual amount, and by a part of the largest request that shows."""
+    growths = {new.number: new.usage.input_tokens - old.usage.input_tokens for old, new in pairwise(turns)}
+    usual = median_low([tokens for tokens in growths.values() if tokens > 0] or [0])
+    peak = max((turn.usage.input_tokens for turn in turns), default=0)
+    least = max(_JUMP_OVER_USUAL * usual, _JUMP_SHARE * peak, _SMALLEST_JUMP)
+    added = {turn: defaultdict[str, list[_Sent]](list) for turn, tokens in growths.items() if tokens >= least}
+    for sent in messages:
+        if sent.turn in added:
+            added[sent.turn][sent.label].append(sent)
+    for turn, by_label in added.items():
+        sums = {label: sum(map(_TOKENS, alike)) for label, alike in by_label.items()}
+        if 2 * sum(sums.values()) < growths[turn]:
+            yield Jump(turn, growths[turn])
+        else:
+            alike = by_label[max(sums, key=sums.__getitem__)]
+            yield Jump(turn, growths[turn], max(alike, key=_TOKENS).described(), len(alike), max(sums.values()))
 
 
 def _doubts(transcript: Transcript) -> list[str]:

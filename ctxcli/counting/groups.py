@@ -29,6 +29,7 @@ class Spend(NamedTuple):
     unpriced: int = 0  # requests, or passes within them
     estimated: int = 0  # requests that are neither recorded nor counted exactly
     assumed: int = 0  # requests whose model neither the user nor the log named
+    incomplete: int = 0  # requests, or passes, with tokens or fees that the cost leaves out
     cost: Cost = Cost()  # of those that have a price
 
     def plus(self, other: "Spend") -> "Spend":
@@ -46,6 +47,7 @@ class Spend(NamedTuple):
             **({"unpriced_requests": self.unpriced, "priced_cost_usd": priced or None} if self.unpriced else {}),
             **({"estimated_requests": self.estimated} if self.estimated else {}),
             **({"model_assumed": True} if self.assumed else {}),
+            **({"incomplete": True} if self.incomplete else {}),
         }
 
 
@@ -57,7 +59,9 @@ class Groups:
     spends: dict[Group, Spend] = field(default_factory=dict)
 
     def add(self, spends: Iterable[tuple[Group, Spend]]) -> None:
-        for group, spend in spends:
+        """Any values of a group beyond the keys are ignored."""
+        for values, spend in spends:
+            group = values[: len(self.keys)]
             self.spends[group] = self.spends[group].plus(spend) if group in self.spends else spend
 
     @property
@@ -101,12 +105,11 @@ def grouped(bill: Bill, keys: Sequence[str], span: Span) -> dict[Group, Spend]:
         if day := span.day(turn.at):
             values |= {"day": str(day), "week": str(day - timedelta(day.weekday())), "month": str(day)[:7]}
         requests, estimated = turn.requests, int(turn.is_estimate(bill.exact))
-        for model, usage, cost, _ in turn.charges:
+        for model, usage, cost, incomplete in turn.charges:
             values["model"] = model
             tokens = usage.input_tokens, usage.cache_read, usage.output_tokens
-            spend = Spend(
-                requests, *tokens, int(cost is None), estimated, requests * bill.model.assumed, cost or Cost()
-            )
+            doubts = int(cost is None), estimated, requests * bill.model.assumed, int(incomplete)
+            spend = Spend(requests, *tokens, *doubts, cost or Cost())
             groups.add([(tuple(map(values.get, keys)), spend)])
             requests = estimated = 0  # its further passes
     return groups.spends

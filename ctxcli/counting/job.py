@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from ctxcli.core.errors import Warn
-from ctxcli.core.transcript import Transcript
+from ctxcli.core.transcript import Heading, Transcript
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of, full_count
 from ctxcli.counting.groups import Group, Spend, grouped
@@ -25,6 +25,7 @@ _MOST_REMEMBERED = 1000  # warnings that are not to be repeated
 class Counted:
     """One conversation on one model, with no more than the report needs."""
 
+    heading: Heading
     model: str
     assumed: bool
     totals: Totals
@@ -63,10 +64,8 @@ class CountJob:
         spends = grouped(bill, self.keys, self.span) if self.keys else {}
         as_logged = self.models == (None,) and not self.recount
         stated = stated_costs(bill, whole=not self.span.bounded) if as_logged else ()
-        model = bill.model
-        return Counted(
-            model.name, model.assumed, bill.totals, bill.warnings, spends, bill.undated, excess, count, stated
-        )
+        names = bill.heading, bill.model.name, bill.model.assumed
+        return Counted(*names, bill.totals, bill.warnings, spends, bill.undated, excess, count, stated)
 
     def _on(self, transcript: Transcript, name: str | None) -> Counted:
         billing = Billing(transcript, self.catalog, name, self.cache, self.recount)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from operator import add
 from typing import NamedTuple
 
-from ctxcli.core.transcript import Json
+from ctxcli.core.transcript import Heading, Json
 from ctxcli.core.usage import SessionCost, Usage
 from ctxcli.counting.charges import Charge
 from ctxcli.pricing import Model
@@ -141,11 +141,19 @@ class Large(NamedTuple):
 
     tokens: int
     label: str  # its role, or the tool that it came from
-    number: int  # its position among the messages, from 1
-    line: int
     start: str
-    turn: int | None  # that wrote it, called for it or first sent it; None if it is yet to be sent
-    arguments: str  # of the call that a result answers
+    turn: int | None  # the first that sent it; None if none has
+    argument: str  # the first text among the arguments of the call that a result answers
+
+
+class Jump(NamedTuple):
+    """A request that is much larger than the one before."""
+
+    turn: int
+    tokens: int  # the growth
+    largest: Large | None = None  # of the kind of message that added most; None if messages explain under half
+    alike: int = 0  # the new messages of that kind
+    explained: int = 0  # and their tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +173,10 @@ class Bill:
     agent: str | None = None  # the coding agent whose log it is
     session: SessionCost | None = None
 
+    @property
+    def heading(self) -> Heading:
+        return Heading(self.id, self.title, self.project, next((turn.at for turn in self.turns if turn.at), None))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Count(Bill):
@@ -176,6 +188,7 @@ class Count(Bill):
     caching: bool = False  # the provider's cache was simulated for turns with no recorded usage
     unanswered: bool = False  # it is a request with no turn behind it, so only sending it has a price
     largest: tuple[Large, ...] = ()
+    jumps: tuple[Jump, ...] = ()
 
     @property
     def context_tokens(self) -> int:

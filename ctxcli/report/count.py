@@ -1,108 +1,154 @@
-"""One conversation's count: a table of turns, two curves and a verdict."""
+"""The summary of `ctx count` in a terminal."""
 
 from collections.abc import Sequence
-from itertools import accumulate, zip_longest
+from itertools import accumulate
 from math import ceil
 
+from rich.cells import cell_len
+from rich.columns import Columns
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from ctxcli.counting.result import Count, Turn
-from ctxcli.report.count_verdict import verdict
-from ctxcli.report.curves import line_chart
-from ctxcli.report.figures import counted, decimals, money, number, percent, price, seconds, signed
-from ctxcli.report.safe import printable
-from ctxcli.report.terminal import table
+from ctxcli.report.count_detail import facts_of, source_of
+from ctxcli.report.count_summary import Row, Summary, Table
+from ctxcli.report.figures import decimals, money, number, percent, seconds, signed
+from ctxcli.report.safe import excerpt
+from ctxcli.report.terminal import LABEL_WIDTH, labelled, line_chart, table
 
-_MOST_ROWS = 40  # beyond this, a row stands for several turns
-_GROUPED_ROWS = 20
+_MOST_TURNS, _GROUPED_ROWS = 40, 25  # beyond the first, a row stands for several turns
+_MOST_LARGE = 3
+_SHORTEST_TITLE = 20
 _FEWEST_TO_CHART = 4
 _SIDE_BY_SIDE = 100  # terminal columns
-_LEAST_NEEDED_FIRST = ("Cached", "Latency", "Resent", "Growth", "Output", "Total")
+_SHORTEST_BAR, _LONGEST_BAR = 6, 24
+_NAME_SHARE = 0.55  # of the width; columns of figures give way until a name has that much
+_STYLES = {"bad": "red", "marked": "yellow", "total": "bold"}
+_LEAST_NEEDED_FIRST = (
+    *([name] for name in ("Cached", "Latency", "Resent", "Peak", "Requests", "Growth", "Total")),
+    ["New input", "Cache read", "Cache write", "Output", "Other"],
+)
 
 
-def print_count(out: Console, count: Count) -> None:
-    model = f"{count.model.name} (assumed; set it with --model)" if count.model.assumed else count.model.name
-    facts = f"{printable(model)}, {counted(count.messages, 'message')}, {counted(len(count.turns), 'turn')}"
-    out.print(Text.assemble((printable(count.id), "bold"), f": {facts}"), end="\n\n")
+def print_count(out: Console, summary: Summary) -> None:
+    if not (summary.tables or summary.costliest):
+        return
+    out.print(Text.assemble((summary.title, "bold"), f": {summary.subtitle}"), end="\n\n")
+    if not summary.tables:
+        _print_conversation(out, summary.costliest[0])
+        return
+    _print_table(out, summary.tables[0])
+    if summary.facts and summary.tables[0].id != "models":
+        out.print()
+        _print_facts(out, dict(summary.facts))
+
+
+def _print_facts(out: Console, facts: dict[str, str]) -> None:
+    is_over = facts.get("Window", "").startswith(("overflowed", "the next"))
+    out.print(labelled({name: Text(text, "red" * (is_over and name == "Window")) for name, text in facts.items()}))
+
+
+def _print_table(out: Console, shown: Table) -> None:
+    """Leaves out the least needed columns until the rest fit, and draws bars in any room that is left."""
+    widths = {}
+    for heading in shown.headings:
+        lines = [line for row in shown.rows for line in row.cells[heading].split("\n")]
+        widths[heading] = 2 + max(map(cell_len, (*heading.lstrip(">").split(), *lines)))
+    for names in _LEAST_NEEDED_FIRST:
+        if sum(min(width, _NAME_SHARE * out.width) for width in widths.values()) - 2 > out.width:
+            widths = {heading: width for heading, width in widths.items() if heading[1:] not in names}
+    spare = out.width + 2 - sum(widths.values())
+    room = min(_LONGEST_BAR, spare - 2) if shown.highest_cost else 0
+    has_bars = room >= _SHORTEST_BAR
+    made = table(*(name.replace(" ", "\n") for name in widths), *[""] * has_bars)
+    for row in shown.rows:
+        cells = [_cell(row.cells[name], width - 2 + spare) for name, width in widths.items()]
+        if has_bars and row.cost:
+            cells.append(_bar(row.cost.total / shown.highest_cost * room, out))
+        made.add_row(*cells, style=_STYLES.get(row.style))
+    out.print(made)
+    for note in shown.notes:
+        out.print(note, style="dim")
+
+
+def _cell(text: str, width: int) -> Text:
+    """A title that has a remark below it keeps to one line."""
+    title, has_remark, remark = text.partition("\n")
+    cell = Text(title)
+    if has_remark:
+        cell.truncate(max(width, _SHORTEST_TITLE), overflow="ellipsis")
+        cell.append(f"\n{remark}", "dim")
+    return cell
+
+
+def _bar(length: float, out: Console) -> Text:
+    if out.options.ascii_only:
+        return Text("#" * round(length))
+    full, eighths = divmod(max(round(length * 8), length > 0), 8)
+    return Text("█" * full + " ▏▎▍▌▋▊▉"[eighths].strip(), "cyan")
+
+
+def _print_conversation(out: Console, count: Count) -> None:
     if count.turns:
-        groups = _groups(count.turns)
-        out.print(_turn_table(count, groups, out.width))
-        if len(groups) < len(count.turns):
-            out.print(
-                "Each row sums several turns; Sent and Window are their largest. --csv has them all.", style="dim"
-            )
+        _print_table(out, _turn_table(count))
         out.print()
     if len(count.turns) >= _FEWEST_TO_CHART:
-        out.print(_curves(count, out.width), end="\n\n")
-    out.print(verdict(count, out.width))
+        width = min(out.width // 2 - 2, 70) if out.width >= _SIDE_BY_SIDE else out.width
+        sent = {"sent": [turn.usage.input_tokens for turn in count.turns]}
+        charts = [line_chart(sent, width, 7, "Tokens sent", count.model.max_input, "window")]
+        if count.totals.cost_usd:
+            spent = {"cost": list(accumulate(turn.cost_usd or 0 for turn in count.turns))}
+            charts.append(line_chart(spent, width, 7, "Cumulative cost", label=money))
+        out.print(Columns(charts, padding=(1, 3)))
+        out.print()
+    largest = []
+    for large in count.largest[:_MOST_LARGE]:
+        place = f"at turn {large.turn:,}" if large.turn else "not yet sent"
+        line = Text(f"{number(large.tokens)} {place}: {source_of(large)}: {excerpt(large.start, 100)}")
+        line.truncate(out.width - LABEL_WIDTH, overflow="ellipsis")
+        largest.append(line.plain)
+    _print_facts(out, facts_of(count) | {"Largest": "\n".join(largest)})
 
 
-def _groups(turns: Sequence[Turn]) -> list[list[Turn]]:
+def _turn_table(count: Count) -> Table:
+    groups, limit, rows = _grouped(count.turns), count.model.max_input, []
+    costs = [sum(turn.cost_usd or 0 for turn in group) for group in groups]
+    places, is_priced = decimals(sorted(costs)[len(costs) // 2]), count.totals.cost_usd is not None
+    before = 0
+    for group, cost, so_far in zip(groups, costs, accumulate(costs), strict=True):
+        sent = [turn.usage.input_tokens for turn in group]
+        waits = [turn.latency for turn in group if turn.latency is not None]
+        numbers = f"{group[0].number}-{group[-1].number}" if group[1:] else str(group[0].number)
+        cached = sum(turn.usage.cache_read for turn in group)
+        cells = {
+            ">Turn": "* " * any(turn.restarted for turn in group) + numbers,
+            ">Sent": number(max(sent)),
+            ">Growth": signed(sent[-1] - before),
+            ">Output": number(sum(turn.usage.output_tokens for turn in group)),
+            ">Resent": percent(sum(turn.resent for turn in group), sum(sent)),
+            ">Cached": percent(cached, sum(sent)) if count.totals.cached_tokens else "",
+            ">Window": percent(max(sent), limit) if limit else "",
+            ">Cost": money(cost, places) if is_priced else "",
+            ">Total": money(so_far, places) if is_priced else "",
+            ">Latency": seconds(sum(waits) / len(waits)) if waits else "",
+        }
+        rows.append(Row(cells, style="bad" if limit and max(sent) > limit else ""))
+        before = sent[-1]
+    notes = {
+        "Each row sums several turns; Sent and Window are their largest. --csv has them all.": count.turns[len(rows) :],
+        "* marks a compaction or a rewind.": any(turn.restarted for turn in count.turns),
+    }
+    return Table("turns", "Turns", rows, list(filter(notes.get, notes)))
+
+
+def _grouped(turns: Sequence[Turn]) -> list[list[Turn]]:
     """Runs of a round number of turns. A restarted context starts a row, unless that would make too many."""
     sizes = (step * 10**power for power in range(12) for step in (1, 2, 5))
-    size = 1 if len(turns) <= _MOST_ROWS else next(s for s in sizes if ceil(len(turns) / s) <= _GROUPED_ROWS + 5)
-    split = sum(turn.restarted for turn in turns) <= _MOST_ROWS - _GROUPED_ROWS
+    size = 1 if len(turns) <= _MOST_TURNS else next(s for s in sizes if ceil(len(turns) / s) <= _GROUPED_ROWS)
+    split = sum(turn.restarted for turn in turns) <= _MOST_TURNS - _GROUPED_ROWS
     groups: list[list[Turn]] = []
     for index, turn in enumerate(turns):
         if index % size == 0 or (split and turn.restarted):
             groups.append([])
         groups[-1].append(turn)
     return groups
-
-
-def _turn_table(count: Count, groups: list[list[Turn]], width: int) -> Table:
-    limit = count.model.max_input
-    sent = [[turn.usage.input_tokens for turn in group] for group in groups]
-    ends = [0, *(sizes[-1] for sizes in sent)]
-    columns = {
-        "Turn": [_span(group) for group in groups],
-        "Sent": [number(max(sizes)) for sizes in sent],
-        "Growth": [signed(sizes[-1] - before) for sizes, before in zip(sent, ends, strict=False)],
-        "Output": [number(sum(turn.usage.output_tokens for turn in group)) for group in groups],
-        "Resent": [percent(sum(t.resent for t in g), sum(sizes)) for g, sizes in zip(groups, sent, strict=True)],
-    }
-    if count.totals.cached_tokens:
-        cached = [sum(turn.usage.cache_read for turn in group) for group in groups]
-        columns["Cached"] = [percent(read, sum(sizes)) for read, sizes in zip(cached, sent, strict=True)]
-    if limit:
-        columns["Window"] = [percent(max(sizes), limit) for sizes in sent]
-    if count.totals.cost_usd is not None:
-        costs = [sum(turn.cost_usd or 0 for turn in group) for group in groups]
-        places = decimals(sorted(costs)[len(costs) // 2])
-        columns["Cost"] = [money(cost, places) for cost in costs]
-        columns["Total"] = [money(total, places) for total in accumulate(costs)]
-    waits = [[turn.latency for turn in group if turn.latency is not None] for group in groups]
-    if any(waits):
-        columns["Latency"] = [seconds(sum(wait) / len(wait)) if wait else "-" for wait in waits]
-    for name in _LEAST_NEEDED_FIRST:
-        if sum(2 + max(map(len, (heading, *cells))) for heading, cells in columns.items()) - 2 > width:
-            columns.pop(name, None)
-    made = table(*(f">{heading}" for heading in columns))
-    for sizes, *cells in zip(sent, *columns.values(), strict=True):
-        made.add_row(*cells, style="red" if limit and max(sizes) > limit else None)
-    return made
-
-
-def _span(group: list[Turn]) -> str:
-    first, last = group[0], group[-1]
-    mark = "* " if any(turn.restarted for turn in group) else ""
-    return f"{mark}{first.number}" if first is last else f"{mark}{first.number}-{last.number}"
-
-
-def _curves(count: Count, width: int) -> Text:
-    priced = bool(count.totals.cost_usd)
-    beside = priced and width >= _SIDE_BY_SIDE
-    each = min(width // 2 - 2, 70) if beside else min(width, _SIDE_BY_SIDE)
-    height = 8 if beside else 6
-    sent = {"sent": [turn.usage.input_tokens for turn in count.turns]}
-    tokens = line_chart(sent, each, height, "Tokens sent", count.model.max_input, "window")
-    if not priced:
-        return tokens
-    spent = {"cost": list(accumulate(turn.cost_usd or 0 for turn in count.turns))}
-    cost = line_chart(spent, each, height, "Cumulative cost", label=price)
-    if not beside:
-        return Text("\n\n").join([tokens, cost])
-    pairs = zip_longest(tokens.split(), cost.split(), fillvalue=Text())
-    return Text("\n").join(Text.assemble(left, " " * (each + 4 - left.cell_len), right) for left, right in pairs)

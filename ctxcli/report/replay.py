@@ -10,11 +10,10 @@ from rich.padding import Padding
 from ctxcli.replaying.result import CAVEAT, Replay
 from ctxcli.replaying.rows import LostFact
 from ctxcli.replaying.trimmed_turn import MessageDetail, TurnDetail
-from ctxcli.report.curves import line_chart
 from ctxcli.report.figures import counted
 from ctxcli.report.replay_summary import Cells, Summary, summarise
 from ctxcli.report.safe import excerpt, printable
-from ctxcli.report.terminal import console, table
+from ctxcli.report.terminal import console, line_chart, table
 from ctxcli.report.wording import name_of
 
 _FEW_LINES, _FEW_CURVES = 6, 3

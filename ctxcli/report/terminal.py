@@ -1,6 +1,7 @@
-"""The console and the table style that all reports share."""
+"""The console, tables and line chart that all reports share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
 
 from rich import box
 from rich.console import Console, ConsoleOptions, ConsoleRenderable, RenderHook, RenderResult
@@ -8,8 +9,12 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from ctxcli.report.figures import short
+from ctxcli.report.safe import printable
+
 LABEL_WIDTH = 10
 _WIDTH_IN_A_PIPE = 120
+_MARKS = (("•", "cyan"), ("x", "magenta"), ("o", "green"), ("+", "yellow"), ("#", "blue"))
 
 
 class _Console(Console):
@@ -60,3 +65,38 @@ def labelled(rows: Mapping[str, str | Text]) -> Table:
         if content:
             grid.add_row(label, content)
     return grid
+
+
+def line_chart(
+    series: Mapping[str, Sequence[float]],
+    width: int,
+    height: int = 9,
+    title: str = "",
+    limit: float | None = None,
+    limit_name: str = "limit",
+    label: Callable[[float], str] = short,
+) -> Text:
+    """Values by turn, from zero up. Each series has a mark of its own, so it reads without colour.
+
+    A limit far above them all is left out, as it would flatten them.
+    """
+    import plotext
+
+    highest, turns = max(max(values) for values in series.values()), max(map(len, series.values()))
+    limit = limit if limit and limit <= 2 * highest else None
+    top = max(highest, limit or 0) or 1
+    plotext.terminal.limit(False, False)
+    figure = plotext.figure.clear().theme("colorless").plot_size(width, height + 3)
+    figure.ruler("y").lim(0, top).ticks([0, top / 2, top], [label(0), label(top / 2), label(top)])
+    figure.ruler("x").lim(1, turns).ticks([1, turns], ["turn 1", f"{turns:,}"])
+    legend = []
+    if limit:
+        figure.line(limit, pixel="red", style="dotted")
+        legend.append(Text(f"┈ {limit_name} {label(limit)}", "red"))
+    for (name, values), (mark, colour) in zip(series.items(), cycle(_MARKS)):
+        marker = plotext.marker(mark if len(series) > 1 else "hd", colour)
+        figure.draw(figure.signal(list(values), marker=marker).lines())
+        if len(series) > 1:
+            legend.append(Text(f"{mark} {printable(name)}", colour))
+    heading = Text.assemble((title, "bold"), "\n" if len(series) > 1 else "   ", Text("   ").join(legend))
+    return Text("\n").join([heading, Text.from_ansi(figure.build().string().rstrip("\n"))])

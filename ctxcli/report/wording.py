@@ -1,9 +1,11 @@
 """The phrases that several reports share: a conversation's name, and sums of tokens and money."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 from ctxcli.core.transcript import Heading
 from ctxcli.core.zones import local_day
+from ctxcli.counting.groups import Spend
 from ctxcli.counting.result import Totals
 from ctxcli.pricing.rates import Cost
 from ctxcli.report.figures import counted, decimals, money, number, percent
@@ -23,6 +25,11 @@ def name_of(heading: Heading) -> str:
     return " · ".join(filter(None, name_parts(heading)))
 
 
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def tokens_line(totals: Totals, resent: int = 0) -> str:
     parts = [(resent, "resent history"), (totals.cached_tokens, "cached")]
     shares = ", ".join(f"{percent(part, totals.input_tokens)} {name}" for part, name in parts if part)
@@ -36,7 +43,7 @@ def split_line(cost: Cost) -> str:
     return ", ".join(f"{name} {money(dollars, places)} ({percent(dollars, cost.total)})" for name, dollars in parts)
 
 
-def hedge(totals: Totals) -> str:
+def hedge(totals: Totals | Spend) -> str:
     """The word to put before a sum that is not the whole, exact bill."""
     return "at least " if totals.unpriced or totals.incomplete else "about " if totals.estimated else ""
 
@@ -53,3 +60,9 @@ def cost_line(totals: Totals) -> str:
     if totals.unpriced:
         return f"{line}, not counting requests with no known price in {counted(totals.unpriced, 'conversation')}"
     return f"{line}, or {money(totals.priced_usd / priced)} a conversation" if priced > 1 else line
+
+
+def total_line(totals: Totals, models: Mapping[str, bool]) -> str:
+    """`models` says of each name whether it was assumed."""
+    on = some([excerpt(name, 80) + " (assumed)" * assumed for name, assumed in models.items()]) or "no model"
+    return f"{counted(totals.conversations, 'conversation')} on {on}: {tokens_line(totals)}; cost {cost_line(totals)}"

@@ -117,8 +117,8 @@ def test_an_unknown_price_is_not_zero(ctx):
 
 def test_table_csv_and_page(ctx):
     lines = ctx("count", "--by", "user", "--html", "by.html", stdin=LOG).out.splitlines()
-    assert [line.split()[0] for line in lines[3:]] == ["ann", "=bo", "(none)", "Total"]
-    assert lines[3].count("█") > 2 * lines[4].count("█") > 0
+    assert [line.split()[0] for line in lines[5:]] == ["ann", "=bo", "(none)", "Total"]
+    assert lines[5].count("█") > 2 * lines[6].count("█") > 0
     rows = list(csv.DictReader(ctx("count", "--by", "user", "--csv", stdin=LOG).out.splitlines()))
     assert (rows[1]["user"], rows[1]["cache_write_usd"]) == ("'=bo", "0.0075")
     assert "ann" in Path("by.html").read_text("utf-8")

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tests.builders import assistant, jsonl, user
+from tests.builders import assistant, calling, jsonl, result, user
 
 USAGE = {"prompt_tokens": 2000, "completion_tokens": 900, "prompt_tokens_details": {"cached_tokens": 1000}}
 RECORDED = [user("word " * 1990), assistant("word " * 900, usage=USAGE, model="gpt-4o")]
@@ -26,6 +26,50 @@ def test_a_comparison_of_recorded_usage(ctx):
     compared = ctx("count", "-m", "claude-opus-4-7", "-m", "gpt-4", stdin=RECORDED)
     assert row(compared, "claude")[1:5] == ["2,000", "50%", "900", "2,000"]
     assert row(compared, "gpt-4")[1:5] == ["2,000", "-", "900", "2,000"]
+
+
+def billed(sent, **more):
+    return assistant("Fine.", usage={"prompt_tokens": sent, "completion_tokens": 2}, **more)
+
+
+def test_a_large_result_is_listed_at_the_turn_that_it_makes_jump(ctx):
+    small = [user("Hi"), assistant("Hello")] * 3
+    large = [user("Look"), calling("a", "b"), result("a", "word " * 900), result("b", "word " * 800), assistant("Ok")]
+    finished = ctx("count", stdin=[*small, *large])
+    assert row(finished, "Largest")[2:7] == ["at", "turn", "5:", "lookup", "result:"]
+    assert row(finished, "Jumps")[2:8] == ["at", "turn", "5:", "2", "lookup", "results,"]
+
+
+def test_steady_growth_is_no_jump_and_an_unlogged_one_blames_no_message(ctx):
+    assert "Jumps" not in ctx("count", stdin=[user("word " * 900), assistant("Ok")] * 5).out
+    unlogged = [message for sent in (20, 40, 60, 5000) for message in (user("Hi"), billed(sent))]
+    assert "+4,940 at turn 4: mostly text that is in no logged message" in ctx("count", stdin=unlogged).out
+
+
+def test_a_cache_miss_is_named(ctx):
+    said = [(user("word " * 3000, timestamp=1.8e9 + at), assistant("Ok")) for at in (0, 10, 5000, 5010)]
+    assert (
+        row(ctx("count", stdin=[message for pair in said for message in pair]), "Cache")[1:5]
+        == "missed at turn 3;".split()
+    )
+
+
+def test_a_report_by_day_names_its_zone_and_what_the_costliest_day_went_on(ctx):
+    spent = [("One", 1, "gpt-4o", 3), ("Two", 2, "gpt-4o", 2), ("Three", 2, "o3", 2), ("Four", 2, "o3", 1)]
+    log = jsonl(
+        {"id": f"id-{title}", "messages": [user(title), billed(size * 10**5, model=on, timestamp=f"2026-12-0{day}")]}
+        for title, day, on, size in spent
+    )
+    shown = ctx("count", "--by", "day", "--timezone", "Asia/Shanghai", stdin=log).out
+    assert "in Asia/Shanghai" in shown and "2026-12-02 *" in shown and "2026-12-01 *" not in shown
+    assert "main conversation: Two · 2026-12-02, $0.50" in shown and "main model: o3, $0.60" in shown
+    for flags in ([], ["--by", "conversation"]):
+        lines = ctx("count", *flags, stdin=log).out.splitlines()
+        assert lines[lines.index("2026-12-01 · id-One") - 1].startswith("One ")
+
+
+def test_groups_on_several_models_have_no_total(ctx):
+    assert "Total" not in ctx("count", "--by", "day", "-m", "gpt-4o", "-m", "o3", stdin=RECORDED).out
 
 
 def test_cache_off_points_to_recount(ctx):

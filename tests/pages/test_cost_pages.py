@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.builders import SAMPLES, assistant, jsonl, user
-from tests.pages.conftest import rows, settled, traces
+from tests.builders import SAMPLES, assistant, calling, jsonl, result, user
+from tests.pages.conftest import assert_fits_phones, rows, settled, traces
 from tests.replay.logs import small_talk
 
 AGENT = SAMPLES / "coding-agent.jsonl"
@@ -25,16 +25,16 @@ def dollars(text):
 def test_one_costly_chat_among_many_cheap_ones_comes_first_and_names_the_model(visit):
     chats = [{"id": f"cheap-{n}", "model": "gpt-4o-mini", "messages": small_talk(3)} for n in range(55)]
     page = visit("count", stdin=jsonl([*chats, {"id": "costly", "model": "o1-pro", "messages": small_talk(1)}]))
-    assert rows(page, "#ranking")[0]["conversation"] == page.input_value("[name=conversation]") == "costly"
-    assert "166 turns on o1-pro, gpt-4o-mini" in page.inner_text("header")
-    page.click("#ranking a:text-is('cheap-3')")
-    assert len(rows(settled(page), "#turns")) == 3
+    assert rows(page, "#ranking")[0]["conversation"].endswith("costly")
+    assert "o1-pro, gpt-4o-mini" in page.inner_text("header")
+    page.click("#ranking tr:has(.note:text-is('cheap-3')) a")
+    assert (len(rows(settled(page), "#turns")), len(rows(page, "#largest"))) == (3, 6)
     page.go_back()
-    assert (settled(page).input_value("[name=conversation]"), len(traces(page, "roles")[0]["y"])) == ("costly", 1)
+    assert (len(rows(settled(page), "#largest")), len(traces(page, "roles")[0]["y"])) == (2, 1)
 
 
 def compacted_session():
-    call = {"type": "tool_use", "id": "c1", "name": "read_file", "input": {"path": "big.txt"}}
+    call = {"type": "tool_use", "id": "c1", "name": "read_file", "input": {"path": "<b>big.txt"}}
     answer = {"type": "tool_result", "tool_use_id": "c1", "content": "many words " * 900}
     said = [
         *small_talk(1),
@@ -65,18 +65,32 @@ def test_cost_is_split_in_four_in_all_and_at_each_turn(visit):
 def test_a_large_message_from_before_a_compaction_is_tied_to_its_turn_and_tool(ctx, visit):
     page = visit("count", "--json", stdin=compacted_session())
     largest = rows(page, "#largest")[0]
-    assert largest["from"].startswith("read_file result") and largest["turn"] == "2"
+    assert (largest["from"], largest["turn"]) == ("read_file result (<b>big.txt)", "3")
     assert "read_file result" in ctx("count", stdin=compacted_session()).out
-    assert [row["turn"] for row in rows(page, "#turns")] == ["1", "2", "3", "compaction, 4"]
+    assert rows(page, "#turns")[3]["change"] == "compacted or rewound"
     assert page.evaluate("roles.layout.shapes.map(shape => [shape.name, shape.x0])") == [["compaction", 3.5]]
     page.click("#largest a >> nth=0")
-    assert settled(page).evaluate("document.activeElement.id") == "turn-2"
+    assert settled(page).evaluate("document.activeElement.id") == "turn-3"
+
+
+def test_a_jump_names_its_cause_on_hover_and_the_tab_names_the_log(visit):
+    read = [user("Read it"), calling("c", name="<b>read"), result("c", "many words " * 900), assistant("Done.")]
+    page = visit("count", stdin=[*small_talk(3), *read])
+    assert page.title() == f"{page.finished.out.partition(': ')[0]} · ctx count"
+    assert "<b>read result" in rows(page, "#turns")[4]["change"]
+    page.locator("#roles .scatterlayer .point").last.scroll_into_view_if_needed()
+    page.locator("#roles .barlayer .point").last.hover(force=True)
+    assert "<b>read result" in page.wait_for_selector("#roles .hoverlayer .legend").text_content()
+    assert_fits_phones(page)
 
 
 def test_the_groups_page_has_the_figures_of_the_json(visit):
     page = visit("count", AGENT, "--by", "day", "--json")
     *days, total = rows(page, "#groups")
-    assert [(g["day"], g["cost_usd"]) for g in page.finished.lines] == [(d["day"], dollars(d["cost"])) for d in days]
+    assert [(g["day"], g["cost_usd"]) for g in page.finished.lines] == [
+        (d["day"].rstrip(" *"), dollars(d["cost"])) for d in days
+    ]
+    assert page.title() == "coding-agent.jsonl · ctx count"
     assert len(days) == 2 and sum(group["cost_usd"] for group in page.finished.lines) == dollars(total["cost"])
 
 

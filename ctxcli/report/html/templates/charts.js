@@ -1,4 +1,4 @@
-// What the pages with charts share. Text from a log goes into text nodes only, and never to Plotly, which reads HTML.
+// What the pages with charts share. Text from a log goes into text nodes only, or through `hoverText`.
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
@@ -16,6 +16,8 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+// Plotly reads HTML, and does not wrap a line.
+const hoverText = (text) => text.match(/.{1,36}(?:\s|$)|.{1,36}/gu).map((line) => element("p", {}, line).innerHTML).join("<br>");
 const link = (choices, text) => element("a", { href: `#${new URLSearchParams(choices)}` }, text);
 const note = (...children) => element("p", { className: "note" }, children);
 
