@@ -9,7 +9,7 @@ from ctxcli.cli.command import command, flag
 from ctxcli.cli.flags import AsJson, ModelName, Paths
 from ctxcli.cli.output import print_json, warn
 from ctxcli.core.config import Config
-from ctxcli.core.errors import Status
+from ctxcli.core.errors import Status, WarnOnce
 from ctxcli.settings.groups import InputSettings, ModelSettings
 
 
@@ -42,12 +42,11 @@ def check(
 
     source = inputs.source(paths, join=False)
     job = partial(check_transcript, catalog=models.catalog(config), model_name=model, alternate=alternate)
-    out, summary, unknown_models = console(), Summary(), set[str]()
+    out, summary, warn_once = console(), Summary(), WarnOnce(warn)
     for verdict in each(job, source, warn):
         summary.add(verdict)
-        if verdict.model_warning and verdict.model not in unknown_models:
-            unknown_models.add(verdict.model)
-            warn(verdict.model_warning)
+        if verdict.model_warning:
+            warn_once(verdict.model_warning, kind=verdict.model)
         if as_json:
             print_json(verdict.to_json())
             continue

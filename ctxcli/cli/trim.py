@@ -14,7 +14,7 @@ import typer
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.output import print_json, tell, warn
 from ctxcli.core.config import Config
-from ctxcli.core.errors import CtxError, Status
+from ctxcli.core.errors import CtxError, Status, WarnOnce
 from ctxcli.core.files import atomic_write
 from ctxcli.core.guard import identity
 from ctxcli.settings.groups import (
@@ -131,10 +131,10 @@ def _print_all(
     if lone and first[0].refusal:
         raise first[0].refusal
     refused = 0
-    seen: dict[str, int] = {}
+    warn_sparingly = WarnOnce(warn, _REPEATS_SHOWN)  # one system prompt in a thousand records is one problem
     for result in chain(first, results):
         for warning in result.warnings:
-            _warn_sparingly(warning, "" if lone else result.place, seen)
+            warn_sparingly(warning if lone else f"{result.place}: {warning}", kind=warning)
         if result.explanation:
             print(result.explanation, file=sys.stderr)
         if result.refusal:
@@ -146,15 +146,6 @@ def _print_all(
         for message in result.request:
             emit(message | (result.group if in_place else {} if lone else {"conversation_id": result.id}))
     return refused
-
-
-def _warn_sparingly(warning: str, place: str, seen: dict[str, int]) -> None:
-    """One system prompt in a thousand records is one problem."""
-    if len(seen) > 10_000:
-        seen.clear()
-    seen[warning] = times = seen.get(warning, 0) + 1
-    if times <= _REPEATS_SHOWN:
-        warn(f"{place}{': ' if place else ''}{warning}{'; not repeated again' if times == _REPEATS_SHOWN else ''}")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from enum import IntEnum
 
 Warn = Callable[[str], None]
+_KINDS_REMEMBERED = 10_000
 
 
 class Status(IntEnum):
@@ -30,6 +31,27 @@ class CtxError(Exception):
 
 class NoInput(Exception):
     """A command would wait on a terminal for a log, so it shows its help instead."""
+
+
+class WarnOnce:
+    """Passes on only the first warning of each kind, or the first few `times`. It holds a bounded number of kinds."""
+
+    def __init__(self, warn: Warn, times: int = 1) -> None:
+        self._warn, self._times = warn, times
+        self._given: dict[str, list[str]] = {}
+
+    def __call__(self, warning: str, kind: str = "") -> None:
+        """`kind` is what the repeats of a warning have in common, if that is not their whole text."""
+        if len(self._given) > _KINDS_REMEMBERED:
+            self._given.clear()
+        given = self._given.setdefault(kind or warning, [])
+        if len(given) < self._times:
+            given.append(warning)
+            self._warn(f"{warning}; not repeated again" if 1 < self._times == len(given) else warning)
+
+    @property
+    def given(self) -> list[str]:
+        return [warnings[0] for warnings in list(self._given.values())]  # another thread may add one
 
 
 def log_warning(message: str) -> None:

@@ -287,13 +287,12 @@ class Table:
                 yield name
 
 
-def with_usage_on_replies(messages: list[Json]) -> list[Json]:
-    """Some tables have a request's input tokens on the user's row. They belong to the reply that follows."""
-    for at, (before, reply) in enumerate(pairwise(list(messages)), 1):
+def move_usage_to_replies(messages: list[Json]) -> None:
+    """Some tables have a request's input tokens on the user's row. This adds them to the reply that follows."""
+    for before, reply in pairwise(messages):
         if before.get("role") == "user" and reply.get("role") == "assistant" and isinstance(before.get("usage"), dict):
             own = reply.get("usage")
-            messages[at] = reply | {"usage": before["usage"] | (own if isinstance(own, dict) else {})}
-    return messages
+            reply["usage"] = before["usage"] | (own if isinstance(own, dict) else {})
 
 
 def in_utc(time: str) -> str:

@@ -10,11 +10,12 @@ from ctxcli.formats.bills import billed_elsewhere
 from ctxcli.formats.fields import Malformed
 from ctxcli.formats.recognise import entries_key, format_of, kind_of_value
 from ctxcli.formats.records import NoMessages, Origin, described, read_record
-from ctxcli.formats.tables import Table, UnknownRole, with_usage_on_replies
+from ctxcli.formats.tables import Table, UnknownRole, move_usage_to_replies
 from ctxcli.formats.traces import read_spans
 from ctxcli.input.json_values import CutOff, RawValue, entry_lines, parse_value
 from ctxcli.input.source import ENCODING_HINT, Source
 from ctxcli.input.splitting import RawLog
+from ctxcli.input.tables import TOO_MANY_CELLS
 
 _SKIP_HINT = "Mend it, or pass --skip-bad to go on without it."
 
@@ -128,21 +129,26 @@ def _table(
 ) -> Transcript | None:
     """One conversation from its rows, or from its messages with their other columns."""
     rows = [(raw, value) for raw, value in parsed if isinstance(value, dict)]
+    for raw, value in parsed:
+        if not isinstance(value, dict):
+            found = kind_of_value(value) == "record" and "a whole conversation"
+            cause = f"expected a {'message' if table.is_log else 'row'}, but found {found or described(value)}"
+            is_long_row = isinstance(value, list) and not table.is_log
+            error = CtxError(TOO_MANY_CELLS if is_long_row else cause, f"{log.path}:{raw.line}")
+            report.skip(_numbered(error, raw, parsed, source), source)
+    if not rows:
+        return None
     values, place = [row for _, row in rows], f"{log.path}:{parsed[0][0].line}"
     table = table.widened(values, place)
-    user = table.user(values, place, report.warnings) if rows else None
+    user = table.user(values, place, report.warnings)
     messages: list[tuple[RawValue, Any]] = []
-    for raw, row in table.in_order(rows, itemgetter(1)) if len(rows) == len(parsed) or not table.is_log else parsed:
+    for raw, row in table.in_order(rows, itemgetter(1)):
         try:
-            messages += [(raw, message) for message in (table.messages(row) if isinstance(row, dict) else [row])]
+            messages += [(raw, message) for message in table.messages(row)]
         except Malformed as fault:
             report.skip(CtxError(str(fault), f"{log.path}:{raw.line}", getattr(fault, "hint", "")), source)
-    for raw, value in () if table.is_log else parsed:
-        if not isinstance(value, dict):
-            cause = "the row has more cells than the header" if isinstance(value, list) else "this is not a row"
-            report.skip(CtxError(cause, f"{log.path}:{raw.line}"), source)
-    if table.columns.get("input_tokens") and len(rows) == len(parsed):
-        messages = list(zip((raw for raw, _ in messages), with_usage_on_replies([m for _, m in messages]), strict=True))
+    if table.columns.get("input_tokens"):
+        move_usage_to_replies([message for _, message in messages])
     reading = source if table.is_log else replace(source, format="openai-chat")
     if not (transcript := _entries(messages, log, reading, report) if messages else None):
         return None

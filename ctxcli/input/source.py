@@ -27,6 +27,10 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .xls
 _ZSTD = b"\x28\xb5\x2f\xfd"
 
 
+class NotALog(CtxError):
+    """The whole file is something else."""
+
+
 @dataclass(frozen=True)
 class Source:
     paths: tuple[str, ...]

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Literal
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import LogFields
 from ctxcli.formats.apps import litellm
-from ctxcli.formats.columns import Names, NoHeader, holds_messages
+from ctxcli.formats.columns import Names, NoHeader
 from ctxcli.formats.fields import Malformed, expect
 from ctxcli.formats.recognise import Kind, kind_of_value
 from ctxcli.formats.records import EXPECTED, described
@@ -18,17 +18,13 @@ from ctxcli.formats.registry import AGENTS
 from ctxcli.formats.tables import Table
 from ctxcli.formats.traces import trace_format
 from ctxcli.formats.unsupported import refusal
-from ctxcli.input import serve_log
+from ctxcli.input import serve_log, tables
 from ctxcli.input.json_values import RawValue, parse_value, parsed_or_none, split_values
-from ctxcli.input.sheets import csv_rows, workbook_rows
-from ctxcli.input.source import CHUNK, File, Opened, Source, opened
-from ctxcli.input.spill import grouped
+from ctxcli.input.source import CHUNK, File, NotALog, Opened, Source, opened
 
 LogKind = Kind | Literal["trace", "row", "proxy"]
 
 _SAMPLE = 50  # values looked at to tell what a file holds
-_ROWS_SAMPLED = 300  # to tell a table's columns and order
-_MESSAGE_BODIES = ("content", "parts", "tool_calls", "function_call")
 _EXPECTED = f"{EXPECTED} For a table, name its columns, as in --column role=NAME --column content=NAME."
 _TABLE_ENDINGS = re.compile(r"\.(csv|tsv|xlsx?)(\.gz|\.zst)?$", re.IGNORECASE)
 
@@ -61,10 +57,6 @@ class RawLog:
         return sum(len(raw.data) for raw in self.values) + sum(log.size for log in self.earlier)
 
 
-class NotALog(CtxError):
-    """The whole file is something else."""
-
-
 class Splitter:
     def __init__(self, source: Source, files: list[File]) -> None:
         self._source, self._files = source, files
@@ -92,7 +84,7 @@ class Splitter:
     def _logs_in(self, reading: Opened, name: str, only_file: bool) -> Iterator[RawLog]:
         names = self._source.names
         if reading.is_workbook:
-            yield from self._sheets(workbook_rows(reading.stream, name, names), name, only_file)
+            yield from self._sheets(tables.workbook_rows(reading.stream, name, names), name, only_file)
             return
         if reading.head.startswith(b"SQLite format 3\0"):
             records = (record for agent in AGENTS.values() if agent.database for record in agent.database(name))
@@ -100,7 +92,7 @@ class Splitter:
             return
         is_csv = bool(_TABLE_ENDINGS.search(name))
         if is_csv or not reading.head.lstrip().startswith((b"{", b"[")):
-            rows = csv_rows(reading.stream, reading.head, name, names, is_surely=is_csv or bool(names.required))
+            rows = tables.csv_rows(reading.stream, reading.head, name, names, is_surely=is_csv or bool(names.required))
             if rows:
                 yield from _rows("row", rows, name, names, only_file)
                 return
@@ -151,13 +143,13 @@ def _sampled(values: Iterator[RawValue], name: str, source: Source) -> tuple[Log
             return "proxy", chain(sample, values)
         if trace_format(value):
             return "trace", chain(sample, values)
-        if _is_row(value, source.names):
+        if tables.is_row(value, source.names):
             return "row", chain(sample, values)
         if kind := kind_of_value(value):
             is_named_agent = source.format in AGENTS and AGENTS[source.format].ledger
             return "event" if is_named_agent else kind, chain(sample, values)
-        if _wrapped_rows(value, source.names):
-            return "row", _unwrapped(chain(sample, values), source.names)
+        if tables.wrapped_rows(value, source.names):
+            return "row", tables.unwrapped(chain(sample, values), source.names)
         if sum(len(raw.data) for raw in sample) > 16 * CHUNK:
             break
     if not sample:
@@ -173,69 +165,14 @@ def _sampled(values: Iterator[RawValue], name: str, source: Source) -> tuple[Log
     raise NotALog(f"this is not a conversation, but {described(value)}", place, _EXPECTED)
 
 
-def _is_row(value: Any, names: Names) -> bool:
-    """Whether this is a row of a table, as opposed to a message, a record or an event in a format of its own."""
-    if not isinstance(value, dict):
-        return False
-    given = {field for field, column in names.columns.items() if column != field and column in value}
-    if litellm.is_spend_log(value) or given & {"role", "content", "question", "answer"}:
-        return True
-    is_own_format = kind_of_value(value) and ("role" not in value or not value.keys().isdisjoint(_MESSAGE_BODIES))
-    return not is_own_format and holds_messages(names.known_in(value)) and not refusal([value], "")
-
-
-def _wrapped_rows(value: Any, names: Names) -> list[Any]:
-    """The rows in an object such as {"data": [...]}, which APIs and database tools put around them."""
-    lists = [held for held in value.values() if held and isinstance(held, list)] if isinstance(value, dict) else []
-    is_row = len(lists) == 1 and (_is_row(lists[0][0], names) or kind_of_value(lists[0][0]) == "message")
-    return lists[0] if is_row and "conversation" in names.known_in(lists[0][0]) else []
-
-
-def _unwrapped(values: Iterator[RawValue], names: Names) -> Iterator[RawValue]:
-    for raw in values:
-        rows = _wrapped_rows(parsed_or_none(raw.data), names)
-        yield from (RawValue(dumps(row), raw.line) for row in rows) if rows else [raw]
-
-
 def _rows(kind: LogKind, values: Iterator[RawValue], name: str, names: Names, only_file: bool) -> Iterator[RawLog]:
-    """Groups messages or rows by their conversation, however they are interleaved."""
-    sample, size = list[RawValue](), 0
-    while len(sample) < _ROWS_SAMPLED and size < 4 * CHUNK and (raw := next(values, None)):
-        sample.append(raw)
-        size += len(raw.data)
-    rows = [row for raw in sample if isinstance(row := parsed_or_none(raw.data), dict)]
-    if not sample:
-        raise NotALog("it has no rows below its header", name)
-    if kind == "row" and not rows:
-        raise CtxError("the row has more cells than the header", f"{name}:{sample[0].line}")
-    if kind == "row" and litellm.is_spend_log(rows[0]):
-        yield from (_spend_log(raw, name) for raw in chain(sample, values))
+    """The conversations in a table's rows, or in a log's message lines."""
+    first_rows, values = tables.first_rows(values, name, are_messages=kind == "message")
+    if kind == "row" and litellm.is_spend_log(first_rows[0]):
+        yield from (_spend_log(raw, name) for raw in values)
         return
-    table = Table.of(rows, names, kind == "message", name)
-    day_first: set[bool | None] = set()
-
-    def keyed() -> Iterator[tuple[str, RawValue]]:
-        for raw in chain(sample, values):
-            # Most logs have no use for a look at each line. Both of the keys that any log can have end like this.
-            row = (
-                parsed_or_none(raw.data)
-                if kind == "row" or "conversation" in table.columns or b'ion_id"' in raw.data
-                else None
-            )
-            if isinstance(row, dict):
-                day_first.add(table.shows_day_first(row))
-                alone = (
-                    f"{name}:{raw.line}" if table.columns.get("conversation") and table.columns.get("answer") else ""
-                )
-                yield f"{raw.array} {table.conversation(row) or alone}", raw
-            else:
-                yield f"{raw.array} ", raw
-
-    for key, group in grouped(keyed(), last_first=table.newest_first):
-        array, _, id = key.partition(" ")
-        shown = day_first - {None}
-        known = replace(table, day_first=shown.pop()) if len(shown) == 1 else table
-        yield RawLog(id or (name if int(array) < 2 else f"{name}#{array}"), name, kind, group, only_file, table=known)
+    for id, rows, table in tables.conversations(Table.of(first_rows, names, kind == "message", name), values, name):
+        yield RawLog(id, name, kind, rows, only_file, table=table)
 
 
 def _spend_log(raw: RawValue, name: str) -> RawLog:

@@ -9,7 +9,7 @@ from hashlib import sha256
 
 from ctxcli.core.config import TIMEOUT_SECONDS, Config
 from ctxcli.core.envelope import Envelope
-from ctxcli.core.errors import CtxError, Status, Warn
+from ctxcli.core.errors import CtxError, Status, Warn, WarnOnce
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
 from ctxcli.core.usage import Usage
@@ -78,13 +78,12 @@ class Client:
     endpoint: Endpoint
     cache: ReplyCache
     strict: bool
-    warn: Warn
+    warn_once: WarnOnce
     tally: Tally | None = None  # set in a dry run
     excuses_outages: bool = True  # False: strict about an endpoint that is down, though not about a bad reply
     redact: tuple[str, ...] = ()  # the values of --redact
     # Bad replies stay out of the cache, yet one run should not pay for the same one at every turn.
     _rejected: dict[str, Unusable] = field(default_factory=dict)
-    _warned: set[str] = field(default_factory=set)
 
     def dry_run(self, tally: Tally) -> "Client":
         """A copy that calls and stores nothing, and notes in `tally` each call that it would have made."""
@@ -155,11 +154,6 @@ class Client:
             raise CtxError(cause, status=Status.SERVICE_FAILED)
         return f"{cause}; {instead}"
 
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            self.warn(message)
-
     def _call(self, question: Question) -> Reply:
         reply = self.endpoint.complete({**question.body, "model": self.model.name})
         if not reply.calls:  # the server reports no usage
@@ -190,7 +184,7 @@ def connect(
     """A client for the named model. Nothing is sent until it is asked something that the cache lacks."""
     url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
     endpoint = Endpoint(url, timeout, api_key)
-    return Client(Catalog(config).model(model), endpoint, ReplyCache(user), strict, warn, redact=redact)
+    return Client(Catalog(config).model(model), endpoint, ReplyCache(user), strict, WarnOnce(warn), redact=redact)
 
 
 def chat(instructions: str, data: Json, max_tokens: int) -> Json:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from ctxcli.check.requests import Problem, Verdict
+from ctxcli.report.figures import counted
 from ctxcli.report.safe import printable
 
 _SHOWN = 3  # of each rule in one conversation
@@ -30,17 +31,13 @@ def problem_lines(verdict: Verdict) -> Iterator[Text]:
             yield Text(f"    {problem.fix}", "dim")
     for (severity, rule), count in seen.items():
         if count > _SHOWN:
-            more = _counted(count - _SHOWN, f"more {rule} {severity}")
+            more = counted(count - _SHOWN, f"more {rule} {severity}")
             yield Text(f"{_one_line(verdict.id)}: and {more}; --json lists them all", "dim")
 
 
 def _place(verdict: Verdict, problem: Problem) -> str:
     place = f"{verdict.path}:{problem.line}" if problem.line else verdict.id
     return f"{place}: message {problem.message}" if problem.message else place
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 class Summary:
@@ -65,13 +62,13 @@ class Summary:
             answer = f"{self.rejected:,} of {self.checked:,} conversations would be rejected"
         else:
             answer = f"All {self.checked:,} conversations would be accepted"
-        found = ", ".join(_counted(self._severities[name], name) for name in _STYLES if self._severities[name])
+        found = ", ".join(counted(self._severities[name], name) for name in _STYLES if self._severities[name])
         targets = f" ({_one_line('; '.join(self._targets))})" if len(self._targets) <= 2 else ""
         line = Text.assemble(
             (answer, "bold red" if self.rejected else "green"), targets, f": {found}." if found else "."
         )
         if self._unsized:
-            models = ", ".join(self._unsized) if len(self._unsized) <= _SHOWN else _counted(len(self._unsized), "model")
+            models = ", ".join(self._unsized) if len(self._unsized) <= _SHOWN else counted(len(self._unsized), "model")
             line.append(
                 f" Size was not tested on {_one_line(models)}: the window is unknown. Give it with --window.", "yellow"
             )

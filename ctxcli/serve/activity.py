@@ -10,7 +10,7 @@ from time import monotonic, time
 from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from ctxcli.core.errors import Warn
+from ctxcli.core.errors import Warn, WarnOnce
 from ctxcli.core.transcript import Json
 from ctxcli.report.figures import counted, decimals, money, percent
 from ctxcli.serve.apis import Route
@@ -18,7 +18,6 @@ from ctxcli.serve.compression import Body
 from ctxcli.serve.ledger import Bill
 from ctxcli.serve.service import Trimmed
 
-_WARNINGS_REMEMBERED = 1000
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789,")
 _TOTALS = {
     "requests": "Requests answered.",
@@ -63,7 +62,7 @@ class Exchange:
 class Activity:
     def __init__(self, tell: Warn, shadow: bool) -> None:
         self._tell, self._shadow = tell, shadow
-        self.warnings: dict[str, str] = {}  # by their text without figures
+        self.warnings = WarnOnce(lambda warning: self.tell(f"warning: {warning}"))
         self.totals = defaultdict[str, float](int)
         self.last_failure = ""
         self.metrics = CollectorRegistry()
@@ -76,11 +75,7 @@ class Activity:
 
     def warn(self, warning: str) -> None:
         """Once for all that differ only in their figures, since every turn would repeat it."""
-        if (kind := warning.translate(_WITHOUT_DIGITS)) not in self.warnings:
-            if len(self.warnings) >= _WARNINGS_REMEMBERED:
-                self.warnings.clear()
-            self.warnings[kind] = warning
-            self.tell(f"warning: {warning}")
+        self.warnings(warning, kind=warning.translate(_WITHOUT_DIGITS))
 
     def count(self, exchange: Exchange) -> None:
         """Adds a request's tokens and money to the totals."""

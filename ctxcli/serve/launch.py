@@ -81,7 +81,7 @@ def _prepare(
 
 
 def _last_words(activity: Activity) -> Iterator[str]:
-    yield from (f"warning: {warning}" for warning in list(activity.warnings.values())[:_MOST_WARNINGS])
+    yield from (f"warning: {warning}" for warning in activity.warnings.given[:_MOST_WARNINGS])
     if activity.last_failure:
         yield f"warning: a request could not be trimmed: {activity.last_failure}"
     yield activity.summary() if activity.totals["requests"] else "no request came through the proxy"

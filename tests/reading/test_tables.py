@@ -10,7 +10,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from ctxcli.input import sheets, spill
+from ctxcli.input import spill, tables
 from tests.builders import SAMPLES, assistant, jsonl, user
 from tests.reading.support import read_paths, save
 
@@ -190,6 +190,12 @@ def test_usage_is_billed_wherever_the_table_has_it(cells, billed, ctx):
     assert done.json["output_tokens"] == 5 and not done.err
 
 
+def test_input_tokens_on_the_users_row_are_billed_with_the_reply(ctx):
+    table = "chat_id,role,content,input_tokens,output_tokens\n1,user,a,900,\n1,bot,b,,5\n"
+    total = ctx("count", "--total", stdin=table).json
+    assert (total["input_tokens"], total["output_tokens"]) == (900, 5)
+
+
 def test_usage_that_cannot_be_billed_is_reported(ctx):
     done = ctx("count", stdin="chat_id,role,content,total_tokens\n1,user,a,\n1,bot,b,500\n")
     assert "'total_tokens' lacks the input or the output" in done.err
@@ -218,7 +224,7 @@ def test_a_workbook_past_the_limits_is_refused(ctx, monkeypatch):
     book.active["A1"], book.active["XFD1048576"] = "role", "stray"
     book.save("stray.xlsx")
     assert "a sheet spans 17,179,869,184 cells" in ctx("count", "stray.xlsx").err
-    monkeypatch.setattr(sheets, "MAX_WORKBOOK", 1 << 20)
+    monkeypatch.setattr(tables, "MAX_WORKBOOK", 1 << 20)
     with zipfile.ZipFile(save("large.xlsx", SAVED["book.xlsx"]), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/worksheets/sheet9.xml", b" " * (2 << 20))
     assert "larger than 1 MB unzipped" in ctx("count", "large.xlsx").err

@@ -1,4 +1,4 @@
-"""Reads CSV, TSV and Excel files as rows of JSON, each with its column names."""
+"""Reads CSV, TSV, Excel and JSON tables as rows of JSON, and groups rows or message lines by their conversation."""
 
 import csv
 import io
@@ -6,25 +6,95 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, time
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
+from ctxcli.core.transcript import Json
 from ctxcli.formats.apps.litellm import is_spend_log
 from ctxcli.formats.columns import Names, cell_text, holds_messages
-from ctxcli.input.json_values import MAX_RECORD, RawValue
+from ctxcli.formats.recognise import kind_of_value
+from ctxcli.formats.tables import Table
+from ctxcli.formats.unsupported import refusal
+from ctxcli.input.json_values import MAX_RECORD, RawValue, parsed_or_none
+from ctxcli.input.source import CHUNK, NotALog
+from ctxcli.input.spill import grouped
 
 MAX_WORKBOOK = 200 << 20  # bytes, unzipped
 MAX_CELLS = 20_000_000  # from A1 to a sheet's last row and column, all of which the reader holds in memory
 
 _SEPARATORS = ",\t;|"
 _TITLE_ROWS = 30  # looked through for the header
+_ROWS_SAMPLED = 300  # to tell a table's columns and order
+_MESSAGE_BODIES = ("content", "parts", "tool_calls", "function_call")
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>')
+TOO_MANY_CELLS = "the row has more cells than the header"
 _SAVE_AS_CSV = "Save it as CSV, which can be of any size."
 
 Row = tuple[int, Sequence[Any]]  # a line number, and the cells that start there
+
+
+def first_rows(values: Iterator[RawValue], name: str, are_messages: bool) -> tuple[list[Json], Iterator[RawValue]]:
+    """The first rows, parsed, by which to tell the table's columns; and all the values again."""
+    sample, size = list[RawValue](), 0
+    while len(sample) < _ROWS_SAMPLED and size < 4 * CHUNK and (raw := next(values, None)):
+        sample.append(raw)
+        size += len(raw.data)
+    if not sample:
+        raise NotALog("it has no rows below its header", name)
+    rows = [row for raw in sample if isinstance(row := parsed_or_none(raw.data), dict)]
+    if not (rows or are_messages):
+        raise CtxError(TOO_MANY_CELLS, f"{name}:{sample[0].line}")
+    return rows, chain(sample, values)
+
+
+def conversations(table: Table, values: Iterator[RawValue], name: str) -> Iterator[tuple[str, list[RawValue], Table]]:
+    """Each conversation's id and rows, however they are interleaved, with the table as all its rows show it."""
+    date_orders: set[bool | None] = set()
+    # Most logs have no use for a look at each line. Both of the keys that any log can have end in the same way.
+    parses_all = not table.is_log or "conversation" in table.columns
+    # A question with its answer and no conversation's id is a conversation by itself.
+    can_stand_alone = table.columns.get("conversation") and table.columns.get("answer")
+
+    def key_of(raw: RawValue) -> str:
+        row = parsed_or_none(raw.data) if parses_all or b'ion_id"' in raw.data else None
+        if not isinstance(row, dict):
+            return f"{raw.array} "
+        date_orders.add(table.shows_day_first(row))
+        return f"{raw.array} {table.conversation(row) or (f'{name}:{raw.line}' if can_stand_alone else '')}"
+
+    for key, rows in grouped(((key_of(raw), raw) for raw in values), last_first=table.newest_first):
+        array, _, id = key.partition(" ")
+        shown = date_orders - {None}
+        dated = replace(table, day_first=shown.pop()) if len(shown) == 1 else table
+        yield id or (name if int(array) < 2 else f"{name}#{array}"), rows, dated
+
+
+def is_row(value: Any, names: Names) -> bool:
+    """Whether this is a row of a table, as opposed to a message, a record or an event in a format of its own."""
+    if not isinstance(value, dict):
+        return False
+    given = {field for field, column in names.columns.items() if column != field and column in value}
+    if is_spend_log(value) or given & {"role", "content", "question", "answer"}:
+        return True
+    is_own_format = kind_of_value(value) and ("role" not in value or not value.keys().isdisjoint(_MESSAGE_BODIES))
+    return not is_own_format and holds_messages(names.known_in(value)) and not refusal([value], "")
+
+
+def wrapped_rows(value: Any, names: Names) -> list[Any]:
+    """The rows in an object such as {"data": [...]}, which APIs and database tools put around them."""
+    lists = [held for held in value.values() if held and isinstance(held, list)] if isinstance(value, dict) else []
+    are_rows = len(lists) == 1 and (is_row(lists[0][0], names) or kind_of_value(lists[0][0]) == "message")
+    return lists[0] if are_rows and "conversation" in names.known_in(lists[0][0]) else []
+
+
+def unwrapped(values: Iterator[RawValue], names: Names) -> Iterator[RawValue]:
+    for raw in values:
+        rows = wrapped_rows(parsed_or_none(raw.data), names)
+        yield from (RawValue(dumps(row), raw.line) for row in rows) if rows else [raw]
 
 
 def csv_rows(stream: BinaryIO, head: bytes, name: str, names: Names, is_surely: bool) -> Iterator[RawValue] | None:
@@ -123,7 +193,7 @@ def _named(rows: Iterator[Row], names: Names) -> Iterator[RawValue]:
     for line, cells in chain(first[at + 1 :], rows):
         if cells == titles or not any(cell_text(cell).strip() for cell in cells):
             continue
-        values = [*map(_cell_text, cells), *[""] * (len(header) - len(cells))]
+        values = [*map(_as_text, cells), *[""] * (len(header) - len(cells))]
         row = values if any(values[len(header) :]) else dict(zip(header, values, strict=False))
         yield RawValue(dumps(row), line)
 
@@ -134,8 +204,8 @@ def _header_rank(cells: Sequence[Any], names: Names) -> tuple[bool, int, int]:
     return is_enough, known * is_enough, filled * (not is_enough)
 
 
-def _cell_text(cell: Any) -> str:
-    return cell if type(cell) is str else cell.isoformat() if isinstance(cell, date | time) else cell_text(cell)
+def _as_text(cell: Any) -> str:
+    return cell.isoformat() if isinstance(cell, date | time) else cell_text(cell)
 
 
 def _unique(titles: Iterable[str]) -> list[str]:
