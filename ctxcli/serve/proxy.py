@@ -10,6 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from aiohttp import ClientResponse, web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.jsonio import dumps
 from ctxcli.input.executors.pool import Pool
@@ -144,7 +145,7 @@ class Proxy:
             health = {"status": "stopping" if self.stopping else "ok", "version": __version__}
             return _own_reply(exchange, 503 if self.stopping else 200, dumps(health))
         if exchange.path == "/ctx/stats":
-            return _own_reply(exchange, 200, dumps(self.activity.stats()))
+            return _own_reply(exchange, 200, dumps(with_amounts(self.activity.stats())))
         if exchange.path == "/ctx/metrics":
             return web.Response(
                 body=generate_latest(self.activity.metrics), headers={"Content-Type": CONTENT_TYPE_LATEST}

@@ -4,12 +4,16 @@ import json
 import os
 import pty
 import signal
+import ssl
 import subprocess
 import sys
+import threading
 import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+import trustme
 
 from ctxcli.serve.agents import CannotProxy, Launch, point_at_proxy
 from tests.serve.conftest import body
@@ -52,6 +56,32 @@ def test_the_users_http_proxy_carries_the_calls_to_the_upstream_only(provider):
     upstream = provider.url.replace("127.0.0.1", "localhost")  # the mock is the HTTP proxy too
     done = run("--upstream", upstream, sys.executable, "-c", ASK, HTTP_PROXY=provider.url)
     assert (done.stdout, [one.target for one in provider.received]) == ("200\n", [f"{upstream}/v1/chat/completions"])
+
+
+def test_an_https_upstream_is_reached_through_a_tunnel_and_the_programs_own_authority():
+    authority, tls, seen = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
+    authority.issue_cert("localhost").configure_cert(tls)
+    authority.cert_pem.write_to_path("authority.pem")
+
+    class Tunnel(BaseHTTPRequestHandler):
+        """It answers inside the tunnel itself."""
+
+        def do_CONNECT(self):
+            seen.append((self.path, self.headers["Proxy-Authorization"]))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with tls.wrap_socket(self.connection, server_side=True) as inner:
+                Tunnel(inner, self.client_address, self.server)
+
+        def do_POST(self):
+            seen.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}")
+
+    with HTTPServer(("127.0.0.1", 0), Tunnel) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        host = f"localhost:{server.server_port}"
+        env = {"HTTPS_PROXY": f"http://me:secret@{host}", "NODE_EXTRA_CA_CERTS": "authority.pem"}
+        done = run("--max-tokens", 10**5, sys.executable, "-c", ASK, OPENAI_BASE_URL=f"https://{host}/v1", **env)
+    assert (done.stdout, seen) == ("200\n", [(host, "Basic bWU6c2VjcmV0"), ("/v1/chat/completions", body())])
 
 
 def test_a_fault_in_a_trim_stops_nothing_and_is_told_at_the_end(provider):

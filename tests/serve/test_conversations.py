@@ -3,6 +3,7 @@
 import json
 import threading
 from http.server import HTTPServer
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -97,6 +98,14 @@ def test_an_unknown_price_is_unknown_and_a_refused_request_costs_nothing(serve, 
     assert stats(proxy)["cost_usd"] == 0
     proxy.ask(CHAT, body(model="my-own"))
     assert [stats(proxy)[name] for name in ("cost_usd", "saved_usd", "unpriced")] == [None, None, 1]
+
+
+def test_money_is_shown_in_the_users_currency(serve):
+    Path("ctx.toml").write_text("[exchange]\nCNY = 7\n")
+    proxy = serve("--currency", "CNY")
+    proxy.ask(CHAT, body())
+    totals = stats(proxy)
+    assert proxy.said("tokens, ¥") and totals["amount"] == pytest.approx(7 * totals["cost_usd"])
 
 
 def test_a_fallback_after_a_cut_is_accepted_and_so_are_the_turns_after_it(serve, model, monkeypatch):
