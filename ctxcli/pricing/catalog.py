@@ -4,23 +4,117 @@ import json
 import math
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
 
 from ctxcli.core.config import Config
-from ctxcli.core.errors import CtxError
+from ctxcli.core.currency import currency_named
+from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.core.transcript import Transcript
 from ctxcli.pricing.families import bare_name, family_of, is_local, limits
 from ctxcli.pricing.listing import listing_of
 from ctxcli.pricing.model import Model
-from ctxcli.pricing.overrides import Override, read_override
-from ctxcli.pricing.rates import Listing
+from ctxcli.pricing.rates import Listing, Period, Rates
 
+_FOLLOW_TOKEN_PRICES = ("output_reasoning", "marked_cache_read")
 _DEFAULTS = {"chat": "gpt-4o", "responses": "gpt-4o", "anthropic": "claude-sonnet-4-6", "gemini": "gemini-3.5-flash"}
 _DEFAULTS["bedrock"] = _DEFAULTS["anthropic"]
 _LONGEST_NAME = 200
 
 
+@dataclass(frozen=True)
+class Override:
+    """The user's settings for a model, from `ctx.toml` or from flags."""
+
+    like: str | None = None  # a known model to start from
+    window: int | None = None
+    max_input: int | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+    cache_read_price: float | None = None
+    cache_write_price: float | None = None
+    tokenizer: str | None = None
+
+    def over(self, other: "Override") -> "Override":
+        """These settings, with `other`'s wherever these have none."""
+        return replace(other, **{key: value for key, value in vars(self).items() if value is not None})
+
+    def filling_in(self, model: Model) -> "Override":
+        """These settings, less the window and the prices if the model has its own."""
+        own = replace(self, window=None) if model.window else self
+        return replace(own, input_price=None, output_price=None) if model.periods else own
+
+    def applied_to(self, model: Model) -> Model:
+        model = replace(
+            model,
+            window=self.window or model.window,
+            input_limit=self.max_input or model.input_limit,
+            tokenizer=self.tokenizer or model.tokenizer,
+        )
+        rates = self._rates(model.tiers[0] if model.tiers else None)
+        return replace(model, periods=(Period((rates,)),), seller="") if rates else model
+
+    def _rates(self, listed: Rates | None) -> Rates | None:
+        """The user's prices are flat. Cache rates that they leave out keep their ratio to the input price."""
+        given = (self.input_price, self.output_price, self.cache_read_price, self.cache_write_price)
+        if all(price is None for price in given):
+            return None
+        if listed is None:
+            if self.input_price is None or self.output_price is None:
+                return None
+            listed = Rates(self.input_price, self.output_price)
+        plain = listed.input if self.input_price is None else self.input_price
+
+        def cache_rate(own: float | None, usual: float | None) -> float | None:
+            return usual * plain / listed.input if own is None and usual is not None and listed.input else own
+
+        return Rates(
+            plain,
+            listed.output if self.output_price is None else self.output_price,
+            cache_rate(self.cache_read_price, listed.cache_read),
+            cache_rate(self.cache_write_price, listed.cache_write),
+            cache_rate(None, listed.cache_write_long),
+            units=tuple(unit for unit in listed.units if unit[0] not in _FOLLOW_TOKEN_PRICES),
+        )
+
+
+def _read_override(name: str, table: Any, config: Config) -> Override:
+    """A `[models.NAME]` table, with its prices turned into dollars."""
+    path = config.path
+    if not isinstance(table, dict):
+        raise CtxError(f"models.{name} must be a table", path, f'Start it with a [models."{name}"] heading.')
+    known = [*(field.name for field in fields(Override)), "currency"]
+    settings = {}
+    for spelled, value in table.items():
+        key = spelled.lower().replace("-", "_")
+        if isinstance(value, dict):
+            hint = f'Quote a name that has a dot in it: [models."{name}.{spelled}"]'
+            raise CtxError(f"models.{name} holds a table", path, hint)
+        if key not in known:
+            raise unknown_name(f"setting of model {name}:", spelled, known, path)
+        if wanted := _wanted(key, value):
+            raise CtxError(f"{key} of model {name} must be {wanted}, not {value!r}", path)
+        settings[key] = value
+    if "tokenizer" in settings and (beside := Path(path).parent / settings["tokenizer"]).exists():
+        settings["tokenizer"] = str(beside)
+    per_dollar = currency_named(settings.pop("currency", "USD"), config).per_dollar
+    settings |= {key: price / per_dollar for key, price in settings.items() if key.endswith("_price")}
+    return Override(**settings)
+
+
+def _wanted(key: str, value: Any) -> str | None:
+    """None if the value suits the key, and else a description of the values that do."""
+    if key.endswith("_price"):
+        return None if type(value) in (int, float) and 0 <= value < math.inf else "a price per million tokens"
+    if key in ("window", "max_input"):
+        return None if type(value) is int and value > 0 else "a whole number of tokens"
+    return None if isinstance(value, str) and value else "a name"
+
+
 class Catalog:
+    """The models that ctx knows, with the user's settings applied. The keywords are the flags that define a model."""
+
     def __init__(
         self,
         config: Config | None = None,
@@ -33,7 +127,7 @@ class Catalog:
         if not all(0 <= price < math.inf for price in (input_price, output_price) if price is not None):
             raise CtxError("a price must be a number of dollars per million tokens, zero or more")
         self._flags = Override(window=window, input_price=input_price, output_price=output_price, tokenizer=tokenizer)
-        self._defined = {name.lower(): read_override(name, table, config) for name, table in config.models.items()}
+        self._defined = {name.lower(): _read_override(name, table, config) for name, table in config.models.items()}
         self._config_path = config.path
         # A project's file comes with the project, so it must not make ctx download anything.
         self._may_download = config.named or (bool(tokenizer) and "tokenizer" not in config.flags)

@@ -1,4 +1,4 @@
-"""What the price list lacks: each family's input limit and cache rules, from the providers' documents."""
+"""Model families, with their input limits and cache rules. These come from the providers' documents."""
 
 import re
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""What the price list says of a model's name, remembered on disk because the list is slow to import."""
+"""Looks a model up in the price list, and remembers the answer on disk because the list is slow to import."""
 
 import json
 import os

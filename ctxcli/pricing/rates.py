@@ -45,13 +45,12 @@ class Rates(NamedTuple):
     cache_write: float | None = None
     cache_write_long: float | None = None
     above: int = 0  # these rates apply to the whole of a request whose input is larger than this
-    units: tuple[
-        tuple[str, float], ...
-    ] = ()  # for `Usage.units`, and for "output_reasoning", "marked_cache_read" and "requests"
+    # Rates by name: for `Usage.units`, and for "output_reasoning", "marked_cache_read" and "requests".
+    units: tuple[tuple[str, float], ...] = ()
 
     @property
     def input_rates(self) -> tuple[float, float, float, float]:
-        """What is paid for plain input, a cache read, a write and a long-lived write."""
+        """The rates for plain input, a cache read, a write and a long-lived write."""
         write = self.input if self.cache_write is None else self.cache_write
         write_long = write if self.cache_write_long is None else self.cache_write_long
         return self.input, self.input if self.cache_read is None else self.cache_read, write, write_long
@@ -122,7 +121,7 @@ def _is_workday_in_china(days_since_epoch: int) -> bool:
 
 
 class Listing(NamedTuple):
-    """What the price list says of one model."""
+    """One model's entry in the price list."""
 
     id: str
     seller: str
@@ -131,7 +130,7 @@ class Listing(NamedTuple):
 
 
 def period_at(periods: tuple[Period, ...], at: float | None) -> Period:
-    """Later periods take precedence. With no time to go by, the dearest of today's, so the hour does not matter."""
+    """The last period that covers this time. With no time, the dearest of today's, so that results repeat."""
     if len(periods) == 1:
         return periods[0]
     if at is not None:

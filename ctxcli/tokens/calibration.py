@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ctxcli.core.transcript import Transcript
-from ctxcli.tokens.meter import Meter
-from ctxcli.tokens.requests import requests_in
+from ctxcli.tokens.meter import Meter, requests_in
 
 # Tokenizers differ by less than this. A wider gap is text that was sent but not logged, or logged but not sent.
 _LOWEST_SCALE, _HIGHEST_SCALE = 0.6, 1.7

@@ -1,4 +1,4 @@
-"""What each provider bills for an image or a PDF, from its size alone."""
+"""The tokens that each provider bills for an image or a PDF, from its size alone."""
 
 from math import ceil, sqrt
 
