@@ -48,7 +48,11 @@ def count(
     total: Annotated[bool, flag("--total", "Print one line of sums. It is JSON in a pipe.")] = False,
     by: Annotated[
         list[str] | None,
-        flag("--by", "Sum by day, week, month, project, model, user or conversation. Repeatable.", metavar="KEY"),
+        flag(
+            "--by",
+            "Sum by day, week, month, project, model, user, conversation, agent or branch. Repeatable.",
+            metavar="KEY",
+        ),
     ] = None,
     fail_over: FailOver = None,
     as_json: AsJson = False,

@@ -7,8 +7,7 @@ from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Figures, Row
 from ctxcli.report.figures import counted
 from ctxcli.report.safe import excerpt
-
-_NAMED = 3
+from ctxcli.report.wording import some
 
 
 def share(part: float | None) -> str:
@@ -47,10 +46,6 @@ def label(row: Row, with_budget: bool = True) -> str:
     if not row.trims:
         return row.name
     return f"{excerpt(row.name)} ({mode(row)}{f', {budget(row.max_tokens)}' * with_budget})"
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
 def model_names(result: Replay) -> str:
