@@ -95,8 +95,9 @@ class _Player:
         if is_slow and self._rivals and not options.stable:
             trial = self._play(options, to_trim, sample(turns, to_trim, _TRIAL_RUNS))
             rule = Rule([none, trial.row])
-            # A few turns say little about facts, so the row is given the benefit of keeping them all.
-            beaten_by = (one for one in self._rivals if rule.score(one) < rule.with_words(trial.row))
+            # A few turns say little about facts, so the row is charged for only half of those that it lost.
+            at_best = (rule.score(trial.row) + rule.with_words(trial.row)) / 2
+            beaten_by = (one for one in self._rivals if rule.score(one) < at_best)
             if any(one.overflows <= trial.row.overflows and one.unmet <= trial.row.unmet for one in beaten_by):
                 return trial
         is_long = len(to_trim) > SAMPLED_ABOVE

@@ -181,7 +181,7 @@ def test_each_point_selects_itself_and_agrees_with_its_line_of_the_table(visit):
 def test_tied_strategies_keep_the_axes_to_what_is_possible(visit):
     page = visit("replay", "-s", "window", "-s", "tokens", "--max-tokens", 90_000, stdin=small_talk(1))
     dollars, shares = page.evaluate("['xaxis', 'yaxis'].map(name => frontier.layout[name].range)")
-    assert 0 < dollars[0] < dollars[1] < 0.1 and 0 <= shares[0] < shares[1] == 1
+    assert 0 < dollars[0] < dollars[1] < 0.1 and 0 <= shares[0] < 1 <= shares[1] < 1.01
     assert page.inner_text("h1") == "Trimming is not worth it at this budget"
 
 

@@ -40,6 +40,7 @@ function drawFrontier(row) {
   const [x, y] = [data.lines.map((line) => (data.priced ? converted(line.spent) : line.spent)), data.lines.map((line) => line.kept)];
   const margin = Math.max(0.08 * (Math.max(...x) - Math.min(...x)), 0.02 * Math.max(...x)) || 1;
   const range = [Math.max(0, Math.min(...x) - margin), Math.max(...x) + margin];
+  const lowest = Math.max(0, Math.min(...y) - 0.05);
   const marker = {
     size: data.lines.map((line) => (line.rows.includes(row) ? 20 : 11)),
     color: data.lines.map((line) => colour(line.rank)),
@@ -48,7 +49,7 @@ function drawFrontier(row) {
   const points = { x, y, marker, text: data.lines.map((line) => line.hover), hoverinfo: "text", mode: "markers", cliponaxis: false };
   return draw("frontier", [points], {
     xaxis: data.priced ? moneyAxis(2, { range }) : axis("tokens sent", { range, tickformat: "~s" }),
-    yaxis: axis(data.kept, { range: [Math.max(0, Math.min(...y) - 0.05), 1], tickformat: ".0%", nticks: 6 }),
+    yaxis: axis(data.kept, { range: [lowest, 1 + (1 - lowest) / 20], tickformat: ".0%", nticks: 6 }),
     margin: { l: 4, r: 16, t: 16, b: 4 },
     hovermode: "closest",
   });
