@@ -16,7 +16,7 @@ import threading
 from http.server import HTTPServer
 from pathlib import Path
 
-from tests.agents.strict import READS, RULE, SUBTASK, TASK, Model, handler_for
+from tests.agents.strict import READS, REPORT, RULE, SUBTASK, TASK, Model, handler_for
 
 KEY = "made-up-key"
 _SET_FLAGS, _UP = 0x8914, 0x1
@@ -45,7 +45,7 @@ def claude(url, files):
         ("ToolSearch", {"query": "select:WebFetch", "max_results": 1}),
     ]
     command = ["claude", "-p", TASK, "--model", "claude-opus-5-5", "--allowedTools=Read,Bash"]
-    return command, {"ANTHROPIC_API_KEY": KEY}, script, lambda ref: ("mcp__ctx__ctx_show", {"ref": ref})
+    return command, {"ANTHROPIC_API_KEY": KEY}, Model(script, "mcp__ctx__ctx_show")
 
 
 def codex(url, files):
@@ -53,8 +53,12 @@ def codex(url, files):
     write(".codex/config.toml", f'model_provider = "mock"\n[model_providers.mock]\n{provider}')
     commands = [f"cat {file}" for file in ("golden/AGENTS.md", *files)]
     script = [("exec", f"text((await tools.exec_command({json.dumps({'cmd': one})})).output)") for one in commands]
+    script[2:2] = [
+        ("collaboration.spawn_agent", {"task_name": "port", "message": SUBTASK, "fork_turns": "none"}),
+        ("collaboration.wait_agent", {}),
+    ]
     command = ["codex", "exec", "--skip-git-repo-check", "--sandbox", "read-only", TASK]
-    return command, {"MOCK_KEY": KEY}, script, lambda ref: ("mcp__ctx.ctx_show", {"ref": ref})
+    return command, {"MOCK_KEY": KEY}, Model(script, "mcp__ctx.ctx_show")
 
 
 def gemini(url, files):
@@ -64,7 +68,10 @@ def gemini(url, files):
     write(".gemini/settings.json", json.dumps(own))
     env = {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
     script = [("read_file", {"file_path": file}) for file in files]
-    return ["gemini", "-m", "gemini-2.5-flash", "-p", TASK], env, script, lambda ref: ("mcp_ctx_ctx_show", {"ref": ref})
+    script.insert(1, ("invoke_agent", {"agent_name": "generalist", "prompt": SUBTASK}))
+    report = ("complete_task", {"result": {"response": REPORT}})
+    command = ["gemini", "-m", "gemini-2.5-flash", "-p", TASK]
+    return command, env, Model(script, "mcp_ctx_ctx_show", report)
 
 
 def opencode(url, files):
@@ -73,7 +80,7 @@ def opencode(url, files):
     script = [("read", {"filePath": file}) for file in files]
     script.insert(1, ("task", {"description": "Find the port", "prompt": SUBTASK, "subagent_type": "general"}))
     command = ["opencode", "run", "-m", "anthropic/claude-opus-5-5", TASK]
-    return command, {"ANTHROPIC_API_KEY": KEY}, script, lambda ref: ("ctx_ctx_show", {"ref": ref})
+    return command, {"ANTHROPIC_API_KEY": KEY}, Model(script, "ctx_ctx_show")
 
 
 def write(name, text):
@@ -88,8 +95,8 @@ def main(agent, *flags):
     Path.home().mkdir(exist_ok=True)
     server, repository = HTTPServer(("127.0.0.1", 0), None), Path("repository").absolute()
     url = f"http://127.0.0.1:{server.server_port}"
-    command, env, script, fetch = globals()[agent](url, make_repository(repository))
-    server.RequestHandlerClass = handler_for(model := Model(script, fetch))
+    command, env, model = globals()[agent](url, make_repository(repository))
+    server.RequestHandlerClass = handler_for(model)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     flags += ("--upstream", url) * (agent == "claude")  # the others' own settings name the mock
     command = [sys.executable, "-m", "ctxcli", "run", *flags, "--", *command]

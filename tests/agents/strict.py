@@ -33,7 +33,8 @@ class Block(NamedTuple):
     call: str | None = None  # the id of the call that it makes
     answers: str | None = None  # the id of the call whose result it is
     result: str = ""
-    signature: str | None = None
+    signature: str | None = None  # of thinking that is bound to the request that made it
+    thought: str | None = None  # the same for thinking that is bound only to its call
     marked: bool = False
 
 
@@ -73,10 +74,14 @@ class Cache:
 
 @dataclass
 class Model:
-    """`script` gives each step's call as (tool, arguments), and `fetch` the call that fetches a reference."""
+    """`script` gives each step's call as (tool, arguments), and `fetch` is the tool that fetches a reference.
+
+    `report` is a subagent's reply.
+    """
 
     script: list
-    fetch: object
+    fetch: str | None
+    report: object = REPORT
     turns: list = field(default_factory=list)  # of the main conversation
     refused: list = field(default_factory=list)
     fetched_whole: bool = False
@@ -95,9 +100,9 @@ class Model:
         untrimmed = self._follow(blocks) if is_main else blocks
         usage = self._charge(api, name, blocks, untrimmed)
         if not is_main:
-            return REPORT if SUBTASK in shown else "Review", signature, usage
+            return self.report if SUBTASK in shown else "Review", signature, usage
         appended = [block.text for block in blocks[: len(self._last)]] == [block.text for block in self._last]
-        thinking = [block.signature for block in blocks if block.signature]
+        thinking = [block.signature or block.thought for block in blocks]
         self.turns.append(
             {
                 "is_cut": not appended,
@@ -118,7 +123,7 @@ class Model:
         if step < len(self.script):
             return self.script[step], signature, usage
         if step == len(self.script) and (references := _REFERENCE.findall(shown)):
-            return self.fetch(references[-1]), signature, usage
+            return (self.fetch, {"ref": references[-1]}), signature, usage
         return ANSWER, signature, usage
 
     def _follow(self, blocks):
@@ -242,7 +247,8 @@ class Responses:
             if kind.endswith("_output"):
                 blocks.append(_block(item, answers=item["call_id"], result=_texts(item["output"])))
             elif kind.endswith("_call"):  # one block with its reasoning, which is bound to nothing else
-                blocks.append(_block({**item, "reasoning": before.get("encrypted_content")}, call=item["call_id"]))
+                thought = before.get("encrypted_content")
+                blocks.append(_block({**item, "reasoning": thought}, call=item["call_id"], thought=thought))
             elif kind != "reasoning":
                 blocks.append(_block(item))
         return blocks
@@ -287,13 +293,14 @@ class Gemini:
                 if call and (before.get("role") != "user" or not part.get("thoughtSignature")):
                     raise Refused("a function call must follow a user turn, and keep its thought signature")
                 text = "\n".join(map(str, result["response"].values())) if result else ""
-                blocks.append(_block(part, call=call and call["name"], answers=result and result["name"], result=text))
+                names = {"call": call and call["name"], "answers": result and result["name"]}
+                blocks.append(_block(part, **names, result=text, thought=part.get("thoughtSignature")))
         return blocks
 
     def events(self, id, said, signature, usage):
         part = {"text": said}
         if not isinstance(said, str):
-            part = {"functionCall": {"name": said[0], "args": said[1]}, "thoughtSignature": "c2lnbmVk"}
+            part = {"functionCall": {"name": said[0], "args": said[1]}, "thoughtSignature": signature}
         counts = {"promptTokenCount": sum(usage), "cachedContentTokenCount": usage[0]}
         candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
         yield {"candidates": [candidate], "usageMetadata": {**counts, "candidatesTokenCount": _OUTPUT_TOKENS}}
