@@ -15,8 +15,8 @@ from ctxcli.formats.growing import GrowingReader, split
 from ctxcli.formats.objects import as_langchain, fingerprints, langchain_messages, plain_copy, serialised
 from ctxcli.settings.setup import TrimSetup
 
-# Fields of a body whose values may differ at every request, and which have no bearing on its size.
-_PER_REQUEST = frozenset({"metadata", "user", "stream", "stream_options", "temperature", "top_p", "seed", "id"})
+# The fields beside the messages by which a conversation is recognised. Any other may differ at every request.
+_PROMPT_FIELDS = ("model", "system", "instructions", "systemInstruction", "system_instruction", "tools", "toolConfig")
 # What a conversation holds in bytes, measured with tracemalloc and rounded up. Notes index each word that was said.
 _BASE, _PER_BYTE, _PER_ENTRY = 20_000, 3, 1500
 _PER_TOKEN_SAID, _PER_TOKEN_PRINTED = 500, 60
@@ -38,7 +38,7 @@ class LiveConversations:
         body = body and plain_copy({**body, key: None})
         prints, found = [], None
         if self._cache:
-            lasting = body and {name: None if name in _PER_REQUEST else value for name, value in body.items()}
+            lasting = body and [key, *map(body.get, _PROMPT_FIELDS)]
             prints = [
                 hash((serialised(lasting), setup.memory.user_id, objects is None, format)),
                 *fingerprints(entries),
@@ -77,7 +77,7 @@ class _Conversation:
         self, body: Json | None, key: str | None, shared: int, entries: Sequence[Any], setup: TrimSetup
     ) -> TrimResult:
         transcript = self._reader.read(body, key, shared, plain_copy(list(entries[shared:])))
-        envelope = replace(transcript.envelope, cache_marks=None)
+        envelope = replace(transcript.envelope, cache_marks=transcript.envelope.cache_marks and "both")
         basis = (transcript.format, transcript.model, transcript.shape, envelope, transcript.earlier)
         if self._writer is None or basis != self._basis:
             model = setup.catalog.model_for(transcript, setup.model)

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from itertools import pairwise, takewhile
 
 from ctxcli.core.markers import Note, note_kind
-from ctxcli.core.transcript import Json, Message, Step, Transcript, call_label, second_results
+from ctxcli.core.transcript import Json, Message, Transcript
 from ctxcli.formats.finding import Finding, error, warning
 from ctxcli.formats.registry import wire_of
-from ctxcli.formats.rules import entry_numbers, provider_findings
+from ctxcli.formats.rules import entry_numbers, findings, request_of
 from ctxcli.pricing import Catalog, Model
 from ctxcli.tokens import Meter, calibrate, is_exact, meter_for
 
@@ -54,11 +54,8 @@ def check_transcript(
     model = catalog.model_for(transcript, model_name)
     meter = meter_for(model, transcript.envelope)
     tokens = meter.request(transcript.steps)
-    findings = [
-        *_pairs(transcript),
-        *_empty_messages(transcript),
-        *_alternation(transcript, model, alternate),
-        *provider_findings(transcript, model),
+    found = [
+        *findings(request_of(transcript, model, alternate)),
         *_window(transcript, model, meter, tokens),
         *_system_prompt(transcript, model, meter),
         *_signs_of_a_faulty_log(transcript),
@@ -74,12 +71,12 @@ def check_transcript(
         exact=is_exact(transcript, meter),
         context_tokens=tokens,
         max_input=model.max_input,
-        problems=_placed(findings, transcript),
+        problems=_placed(found, transcript),
     )
 
 
-def _placed(findings: list[Finding], transcript: Transcript) -> tuple[Problem, ...]:
-    on_one_line = findings and len({message.line for message in transcript.messages}) == 1
+def _placed(faults: list[Finding], transcript: Transcript) -> tuple[Problem, ...]:
+    on_one_line = faults and len({message.line for message in transcript.messages}) == 1
     numbers = entry_numbers(transcript) if on_one_line else {}
     problems = [
         Problem(
@@ -90,73 +87,9 @@ def _placed(findings: list[Finding], transcript: Transcript) -> tuple[Problem, .
             found.problem,
             found.fix,
         )
-        for found in findings
+        for found in faults
     ]
     return tuple(sorted(problems, key=lambda problem: (problem.line or 0, problem.message or 0)))
-
-
-def _pairs(transcript: Transcript) -> Iterator[Finding]:
-    steps, demands = transcript.steps, transcript.envelope.demands
-    repeats = second_results(steps)
-    for index, step in enumerate(steps):
-        head, is_last = step.head, index == len(steps) - 1
-        if step in repeats:
-            problem = f"the tool result {call_label(head.call_id, head.name)} answers a call that already has a result"
-            yield error("duplicate-result", problem, "Remove one of them, as ctx trim does.", head)
-        elif step.is_orphan:
-            problem = f"the tool result {call_label(head.call_id, head.name)} has no call before it"
-            yield error("orphan-result", problem, "Restore the call, or let ctx trim drop the result.", head)
-        if step.late and not demands.results_anywhere:
-            merged = demands.merges_replies and not is_last and _answered_together(step, steps[index + 1])
-            problem = "another message comes between this tool call and its result"
-            fix = "Move the result up to its call, as ctx trim does."
-            yield (warning if merged else error)("late-result", problem, fix, head)
-        for call in step.unanswered if head.calls else ():
-            if is_last and not step.results:
-                problem = f"the last call, {call_label(call.id, call.name)}, is still waiting for its result"
-                yield warning("pending-call", problem, "Add the result before sending it.", head)
-            else:
-                fix = "Add the result, or let ctx trim put in a placeholder."
-                yield error("unanswered-call", f"the call {call_label(call.id, call.name)} has no result", fix, head)
-
-
-def _answered_together(step: Step, following: Step) -> bool:
-    return (
-        following.head.role == "assistant" and following.head.line <= step.messages[-1].line and bool(following.results)
-    )
-
-
-def _empty_messages(transcript: Transcript) -> Iterator[Finding]:
-    demands = transcript.envelope.demands
-    for message in transcript.messages:
-        if message.role == "tool" or message.ties.anchored:
-            continue
-        has_more = message.calls or message.media or message.reasoning or message.opaque
-        blanks = sum(not text or text.isspace() for text in message.texts)
-        if not message.texts and not has_more:
-            if not message.log.usage:  # else it only records what a request cost
-                problem = f"the {message.role} message has no content"
-                yield error("empty-content", problem, "Remove it, as ctx trim does.", message)
-        elif blanks and demands.accepted_texts(message.texts, bool(message.calls)) != message.texts:
-            problem = "a text block is empty or only white space"
-            yield error("empty-content", problem, "Remove it, as ctx trim does.", message)
-        elif blanks == len(message.texts) and not has_more:
-            yield warning("empty-content", f"the {message.role} message is blank", "Remove it.", message)
-
-
-def _alternation(transcript: Transcript, model: Model, alternate: bool) -> Iterator[Finding]:
-    if not transcript.envelope.demands.for_model(model.name, alternate).alternation:
-        return
-    replied = True  # so that a reply cannot come first
-    for step in transcript.steps:
-        head = step.head
-        if head.is_system:
-            continue
-        in_turn = head.role == "tool" or head.ties.shares_turn or head.ties.leads or (replied and head.ties.links)
-        if replied == (head.role == "assistant") and not in_turn:
-            problem = f"roles must alternate, and it is not the {head.role}'s turn"
-            yield error("alternation", problem, "Add the missing turn, as ctx trim does.", head)
-        replied = step.messages[-1].role == "assistant"
 
 
 def _window(transcript: Transcript, model: Model, meter: Meter, tokens: int) -> Iterator[Finding]:

@@ -47,11 +47,21 @@ def setting_flag(name: str, help: str | None = None) -> Any:
     checks: dict[str, Any] = {"min": declared.least, "max": declared.most}
     if get_origin(kind) is Literal:
         checks["case_sensitive"] = False
+    elif Literal["auto"] in kinds:
+        checks["parser"] = _number_or_auto
     elif kind in (str, list[str]) and Path not in kinds:
         checks["parser"] = as_typed
     spellings = f"--{word}/--no-{word}" if declared.negatable else f"--{word}"
     aliases = [declared.short] if declared.short else []
     return flag(spellings, help or declared.help, *aliases, metavar=declared.metavar, **checks)
+
+
+def _number_or_auto(text: str | int) -> int | str:
+    if str(text).strip().lower() == "auto":
+        return "auto"
+    if not str(text).strip().isdecimal() or int(text) < 1:
+        raise typer.BadParameter(f"{text!r} is not auto or a whole number of 1 or more.")
+    return int(text)
 
 
 def _flags_of(group: Any) -> Iterator[inspect.Parameter]:

@@ -43,11 +43,10 @@ def apply(view: View, stage: str, edits: Iterable[Edit], changelog: ChangeLog, l
     return draft.finish()
 
 
-def with_message(view: View, item: Item, index: int, message: Message) -> Item:
-    messages = item.step.messages
-    step = Step((*messages[:index], message, *messages[index + 1 :]))
+def with_step(view: View, item: Item, step: Step) -> Item:
     sizes = view.memo.meter.steps([step])[0]
-    return replace(item, step=step, sizes=sizes, tokens=item.tokens - sum(item.sizes) + sum(sizes))
+    tokens = item.tokens - sum(item.sizes) + sum(sizes)
+    return Item(item.position, item.kind, step, sizes, tokens, item.fixed, item.note, item.links)
 
 
 def _shortened(view: View, item: Item, edit: Shorten | ShortenCall) -> Item:
@@ -56,15 +55,18 @@ def _shortened(view: View, item: Item, edit: Shorten | ShortenCall) -> Item:
         step = view.memo.once(_with_arguments, item.step, edit.index, edit.arguments)
     else:
         step = view.memo.once(_with_text, item.step, edit.index, edit.text, edit.keep_media)
-    sizes = view.memo.meter.steps([step])[0]
-    tokens = item.tokens - sum(item.sizes) + sum(sizes)
-    return Item(item.position, item.kind, step, sizes, tokens, item.fixed, item.note, item.links)
+    return with_step(view, item, step)
 
 
 def _with_text(step: Step, index: int, text: str, keep_media: bool) -> Step:
     message = step.messages[index]
     edited = message.edited(texts=(text,), media=message.media if keep_media else ())
     return Step((*step.messages[:index], edited, *step.messages[index + 1 :]))
+
+
+def _extended(step: Step, text: str) -> Step:
+    *texts, last = step.head.texts or ("",)
+    return Step((step.head.edited(texts=(*texts, last + text)),))
 
 
 def _with_arguments(step: Step, index: int, arguments: str) -> Step:
@@ -142,8 +144,7 @@ class _Draft:
 
     def extend(self, edit: Extend) -> None:
         message = edit.item.head
-        *texts, last = message.texts or ("",)
-        longer = with_message(self.view, edit.item, 0, message.edited(texts=(*texts, last + edit.text)))
+        longer = with_step(self.view, edit.item, self.view.memo.once(_extended, edit.item.step, edit.text))
         self.replaced[edit.item.position] = longer
         self.record("added", [message], edit.item.tokens - longer.tokens, edit.reason, Note.PINNED)
 

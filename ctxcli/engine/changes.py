@@ -44,6 +44,7 @@ class TrimmedSteps:
     budget: int
     changelog: ChangeLog
     shortfall: tuple[tuple[str, int], ...] = ()  # if it cannot fit: what must stay, itemised; `steps` is untrimmed
+    sent_once: tuple[int, ...] = ()  # the indexes of notes that the next request will lack; breakpoints go before them
 
     @property
     def fits(self) -> bool:

@@ -1,5 +1,15 @@
-"""The conversation as it was logged, up to the request being made."""
+"""The conversation as it was logged, up to one request, with running totals that give any earlier request's size."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from ctxcli.core.envelope import Envelope
+from ctxcli.core.prefixes import shared_prefix
+from ctxcli.core.transcript import is_turn
 from ctxcli.engine.agent.tools import command_in
 from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
@@ -10,56 +20,123 @@ from ctxcli.engine.notes.language import Language, chinese_lead
 _MESSAGES_THAT_SET_THE_LANGUAGE = 20
 
 
+class Totals(NamedTuple):
+    """Sums over the items before some position."""
+
+    tokens: int = 0
+    reasoning: int = 0  # tokens that count only until the next user message
+    open_reasoning: int = 0  # those since the last user message
+    fixed: int = 0  # tokens of the items that must stay
+    said: int = 0  # tokens of the user's messages
+    replies: int = 0
+    thoughts: int = 0  # replies that have reasoning
+    question: Item | None = None  # the last user message or observation
+    tool_step: Item | None = None  # the newest one after that
+    opening_reply: Item | None = None  # the first since the last user message
+    first_action: int | None = None  # the position of the first tool step or observation
+    has_links: bool = False
+
+    def plus(self, item: Item, reasoning: int) -> "Totals":
+        head, kind = item.head, item.kind
+        opens = kind is ItemKind.USER or kind is ItemKind.OBSERVATION
+        acts = self.first_action is None and (kind is ItemKind.OBSERVATION or head.calls)
+        return Totals(
+            self.tokens + item.tokens,
+            self.reasoning + reasoning,
+            0 if head.role == "user" else self.open_reasoning + reasoning,
+            self.fixed + item.tokens * item.fixed,
+            self.said + item.tokens * (kind is ItemKind.USER),
+            self.replies + item.is_reply,
+            self.thoughts + bool(head.reasoning),
+            item if opens else self.question,
+            None if opens else item if head.calls else self.tool_step,
+            None if head.role == "user" else self.opening_reply or (item if item.is_reply else None),
+            item.position if acts else self.first_action,
+            self.has_links or bool(item.links),
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class History:
-    """A session extends it turn by turn, so a stage never sees a later message."""
+    """A stage never sees a later message. The histories of one session share their lists, and none changes them."""
 
-    def __init__(self, memo: Memo) -> None:
-        self.items: list[Item] = []
-        self.is_agent_run = False
-        self._memo = memo
-        self._openers: list[Item] = []
-        self._catalogues: dict[tuple[str, ...], Catalogue] = {}
-        self._retracted: list[Item] = []  # cut off by `truncate`, yet perhaps still in a catalogue
+    memo: Memo
+    envelope: Envelope
+    length: int = 0
+    logged: Sequence[Item] = ()  # may go on beyond `length`
+    running: Sequence[Totals] = (Totals(),)  # by position
+    billed: Sequence[int] = ()  # the positions of the replies that have recorded usage
+    catalogues: dict[tuple[str, ...], tuple[tuple[Item, ...], Catalogue]] = field(default_factory=dict)
 
-    def truncate(self, length: int) -> None:
-        """Forget the items from this position on. The catalogues are kept in case the same words come back."""
-        self._retracted[:0] = self.items[length:]
-        del self.items[length:]
-        self._openers = [item for item in self._openers if item.position < length]
-        self.is_agent_run = self.is_agent_run and any(map(_is_agents, self.items))
+    def before(self, position: int) -> "History":
+        """The history of the request that the reply at this position answers."""
+        return History(self.memo, self.envelope, position, self.logged, self.running, self.billed, self.catalogues)
 
-    def append(self, item: Item) -> None:
-        if self._retracted and _words(self._retracted.pop(0)) != _words(item):
-            self._drop_catalogues_beyond(item.position)
-        self.items.append(item)
-        if _is_agents(item):
-            self.is_agent_run = True
-        elif item.kind is ItemKind.USER and len(self._openers) < _MESSAGES_THAT_SET_THE_LANGUAGE:
-            self._openers.append(item)
+    def continued(self, items: Sequence[Item]) -> "History":
+        """This history, followed by these items."""
+        running = list(self.running[: self.length + 1])
+        for item in items:
+            running.append(running[-1].plus(item, self.memo.meter.current_turn_extra(item.step)))
+        billed = [*self.billed[: bisect_left(self.billed, self.length)]]
+        billed += [item.position for item in items if item.head.log.usage and is_turn(item.step)]
+        logged = (*self.items, *items)
+        return replace(self, length=len(logged), logged=logged, running=running, billed=billed)
+
+    @cached_property
+    def items(self) -> tuple[Item, ...]:
+        return tuple(self.logged[: self.length])
 
     @property
+    def totals(self) -> Totals:
+        return self.running[self.length]
+
+    @property
+    def is_agent_run(self) -> bool:
+        return self.totals.first_action is not None
+
+    @property
+    def opening_thought(self) -> Item | None:
+        """The reply whose thinking must open the tool loop that is under way, where the provider demands one."""
+        reply = self.totals.opening_reply
+        return reply if self.envelope.thinking == "enabled" and reply and reply.head.reasoning else None
+
+    @property
+    def overhead(self) -> int:
+        """The tokens of tool definitions and fixed framing."""
+        return self.memo.overhead(self.logged[0] if self.length else None)
+
+    def tokens_from(self, position: int) -> int:
+        """What the items from this position on add to the request."""
+        start, end = self.running[position], self.totals
+        return end.tokens - start.tokens + min(end.open_reasoning, end.reasoning - start.reasoning)
+
+    def bills(self, count: int) -> list[tuple[int, int]]:
+        """The counted and the billed tokens of the last requests that have recorded usage."""
+        end = bisect_left(self.billed, self.length)
+        replies = [self.logged[position] for position in self.billed[max(0, end - count) : end]]
+        sums = [(self.running[reply.position], reply.head.log.usage) for reply in replies]
+        overhead = self.overhead
+        return [(overhead + at.tokens + at.open_reasoning, usage.input_tokens) for at, usage in sums if usage]
+
+    @cached_property
     def language(self) -> Language:
-        lead = sum(self._memo.once(chinese_lead, item.head.text) for item in self._openers)
-        return "zh" if lead > 0 else "en"
+        said = (item for item in islice(self.logged, self.length) if item.kind is ItemKind.USER)
+        openers = islice(said, _MESSAGES_THAT_SET_THE_LANGUAGE)
+        return "zh" if sum(self.memo.once(chinese_lead, item.head.text) for item in openers) > 0 else "en"
 
     def catalogue(self, anchors: tuple[str, ...] = ()) -> Catalogue:
         """All that a note could quote so far. Only the items that are new since the last call are read."""
-        self._drop_catalogues_beyond(len(self.items))
-        catalogue = self._catalogues.get(anchors) or self._catalogues.setdefault(anchors, Catalogue())
         # A closing question is never quoted, and may yet be edited.
-        end = -1 if self.items and self.items[-1].kind is ItemKind.USER else None
-        for item in self.items[len(catalogue.by_position) : end]:
-            command = command_in(self.items[item.position - 1].head.text) if item.kind is ItemKind.OBSERVATION else ""
-            catalogue.add(self._memo.once(sources_of, item, anchors, self._memo.meter.texts, command))
+        items = self.items[:-1] if self.items and self.items[-1].kind is ItemKind.USER else self.items
+        indexed, catalogue = self.catalogues.pop(anchors) if anchors in self.catalogues else ((), Catalogue())
+        same = shared_prefix(indexed, items)
+        if list(map(_words, indexed[same:])) != list(map(_words, items[same : len(indexed)])):
+            indexed, catalogue = (), Catalogue()
+        for item in items[len(indexed) :]:
+            command = command_in(items[item.position - 1].head.text) if item.kind is ItemKind.OBSERVATION else ""
+            catalogue.add(self.memo.once(sources_of, item, anchors, self.memo.meter.texts, command))
+        self.catalogues[anchors] = items, catalogue
         return catalogue
-
-    def _drop_catalogues_beyond(self, length: int) -> None:
-        self._retracted = []
-        self._catalogues = {key: held for key, held in self._catalogues.items() if len(held.by_position) <= length}
-
-
-def _is_agents(item: Item) -> bool:
-    return item.kind is ItemKind.OBSERVATION or bool(item.head.calls)
 
 
 def _words(item: Item) -> object:

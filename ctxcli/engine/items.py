@@ -35,6 +35,15 @@ class Item:
         return self.step.messages[0]
 
     @property
+    def is_users(self) -> bool:
+        return self.kind is ItemKind.USER
+
+    @property
+    def is_reply(self) -> bool:
+        """Whether it answers a request, which held the items before it."""
+        return self.kind is ItemKind.ASSISTANT and self.step.messages[0].role == "assistant"
+
+    @property
     def outputs(self) -> range:
         """The indexes of the messages that a machine wrote."""
         return range(0 if self.kind is ItemKind.OBSERVATION or self.head.role == "tool" else 1, len(self.sizes))

@@ -47,6 +47,14 @@ class Memo:
             previous = step
         return made
 
+    def overhead(self, first: Item | None) -> int:
+        """The tokens of tool definitions and fixed framing, in a request that starts with this item."""
+        return self.once(self._overhead, first.step) if first else self.meter.request([])
+
+    def _overhead(self, first: Step) -> int:
+        meter = self.meter
+        return meter.request([first]) - sum(meter.steps([first])[0]) - meter.current_turn_extra(first)
+
     def note_step(self, note: Note, text: str, role: Role) -> Step:
         return self.once(_note_step, note, text, role)
 

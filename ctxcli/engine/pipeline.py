@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ctxcli.core.markers import Note
 from ctxcli.engine.apply import apply
@@ -9,8 +10,11 @@ from ctxcli.engine.backstop import BACKSTOP, oldest_first
 from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.edits import Drop
 from ctxcli.engine.plugins import running
-from ctxcli.engine.stage import Addition, Stage
+from ctxcli.engine.stage import Stage
 from ctxcli.engine.view import View
+
+if TYPE_CHECKING:
+    from ctxcli.engine.stages.docs import Docs
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,8 @@ class Pipeline:
     preparers: tuple[Stage, ...]  # in the order of their claims on the room
     limits: tuple[Stage, ...]  # they act even on a conversation that fits
     writer: Stage | None  # of the one summary
-    additions: tuple[Addition, ...]
-
-    @property
-    def cutters(self) -> tuple[Stage, ...]:
-        return tuple(stage for stage in self.stages if not isinstance(stage, Addition))
+    docs: "Docs"
+    orders: bool  # the log is put in order first
 
 
 def prepared(view: View, stages: Sequence[Stage], changelog: ChangeLog) -> View:
@@ -36,7 +37,7 @@ def prepared(view: View, stages: Sequence[Stage], changelog: ChangeLog) -> View:
     return replace(view, removed={}) if view.removed else view
 
 
-def cut(view: View, stages: Sequence[Stage], writer: Stage | None, changelog: ChangeLog) -> View:
+def run_stages(view: View, stages: Sequence[Stage], writer: Stage | None, changelog: ChangeLog) -> View:
     """Run the stages and the backstop short of the room for the note, then write the note on what they removed."""
     target = view.target
     if writer and view.excess > 0:

@@ -8,7 +8,6 @@ from dataclasses import Field
 from functools import cache
 from importlib import import_module
 from importlib.machinery import PathFinder
-from inspect import isabstract
 from operator import attrgetter
 
 from ctxcli.core.errors import CtxError
@@ -46,9 +45,7 @@ def stage_class(found: object, name: str) -> type[Stage]:
     """Refuses, in a sentence, a class that would fail later or whose instances could not be told apart."""
     if not (isinstance(found, type) and issubclass(found, Stage)):
         raise CtxError(f"{name} is not a stage", hint="Subclass ctxcli.stages.Stage.")
-    if isabstract(found):
-        raise CtxError(f"the stage {name} does not define {', '.join(sorted(found.__abstractmethods__))}")
-    if found.__mro__[1] is Stage and not {"edits", "prepare"} & vars(found).keys():
+    if found.__mro__[1] is Stage and not {"edits", "prepare", "note"} & vars(found).keys():
         raise CtxError(f"the stage {name} does not define edits")
     own = vars(found)
     if "__dataclass_fields__" not in own and ("__init__" in own or any(isinstance(v, Field) for v in own.values())):

@@ -1,6 +1,6 @@
 """From a transcript to the written request, with its figures and warnings, for commands and Python callers alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ctxcli import formats
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.core.prefixes import shared_prefix
 from ctxcli.core.transcript import Step, Transcript
 from ctxcli.engine.changes import Change, TrimmedSteps, cannot_fit
-from ctxcli.engine.input_faults import InputFaults, after_writing
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.session import Session
 from ctxcli.engine.settings import Settings
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.cache_marks import with_breakpoints
+from ctxcli.formats.finding import Finding, Request
+from ctxcli.formats.rules import findings, findings_as_written, request_of
 from ctxcli.pricing import Model
 from ctxcli.tokens import meter_for
 from ctxcli.tokens.meter import Meter
@@ -63,9 +63,6 @@ class RequestWriter:
         self.memo = Memo(meter_for(model, transcript.envelope))
         self._model, self._output = model, output
         self._session = Session(transcript, model, self.memo, options)
-        self._faults = InputFaults(model)
-        self._seen: tuple[Step, ...] = ()
-        self._marked: set[Step] = set()  # the steps with a cache breakpoint
 
     def trim(self, transcript: Transcript, options: Settings, remembering: "Remembering | None") -> TrimResult:
         """Raises `CtxError` with status 1 if what must stay is too large."""
@@ -80,33 +77,30 @@ class RequestWriter:
             raise CtxError(cause, transcript.place(), "ctx check lists them.", Status.REFUSED)
         changes = trimmed.changelog.changes
         warnings += trimmed.changelog.warnings + self._cautions(transcript, trimmed)
-        if model.warning and options.max_tokens is not None:
+        if model.warning and isinstance(options.max_tokens, int):
             warnings.append(model.warning)
         limit = self._output_limit(transcript, trimmed.tokens, warnings)
 
-        def write() -> Any:
-            shown = replace(transcript, steps=_kept_or_marked(transcript.steps, trimmed.steps, marked))
-            return formats.write(shown, trimmed.steps, output.shape, output.keep_metadata, limit, model.name)
+        request = replace(request_of(transcript, model, options.alternate), steps=trimmed.steps, once=self.memo.once)
+        request, marked = with_breakpoints(request, trimmed.sent_once) if changes else (request, [])
+        if marked:
+            changes = [
+                *changes,
+                Change("repair", "moved", marked, 0, "a cache breakpoint goes to a message that lasts"),
+            ]
 
-        marked = self._marked_steps(transcript) if changes else frozenset()
-        sent = {step.head.as_read for step in trimmed.steps} if marked else ()
-        if lost := sorted((step.head for step in marked if step.head not in sent), key=lambda head: head.line):
-            changes = [*changes, Change("repair", "moved", lost, 0, "its cache breakpoint goes to a kept message")]
-        if faults := self._faults.find(transcript):  # trimming adds none, so only then is the request read back
-            mended, rejections = after_writing(faults, transcript, trimmed.steps, write(), model)
-            changes, warnings = changes + mended, warnings + rejections
+        def write() -> Any:
+            return formats.write(
+                request.transcript, request.steps, output.shape, output.keep_metadata, limit, model.name
+            )
+
+        mended, rejections = _checked(request, trimmed.steps, write, bool(changes))
+        changes, warnings = changes + mended, warnings + rejections
         before, changed = self.memo.meter.request(transcript.steps), bool(changes or limit)
         figures = (trimmed.budget, before, trimmed.tokens, changed)
         return TrimResult(
             *figures, tuple(changes), tuple(warnings), model, trimmed.steps, write, transcript, self.memo.meter
         )
-
-    def _marked_steps(self, transcript: Transcript) -> frozenset[Step]:
-        cache_mark, shared = wire_of(transcript.format).cache_mark, shared_prefix(self._seen, transcript.steps)
-        self._marked.difference_update(self._seen[shared:])
-        self._seen = transcript.steps
-        self._marked.update(s for s in self._seen[shared:] for m in s.messages if m.raw and cache_mark(m))
-        return frozenset(self._marked)
 
     def _output_limit(self, transcript: Transcript, tokens: int, warnings: list[str]) -> int | None:
         """A lower limit for the reply, if one is wanted. Otherwise it warns where the window is nearly full."""
@@ -135,7 +129,31 @@ class RequestWriter:
         return cautions
 
 
-def _kept_or_marked(logged: Sequence[Step], sent: Sequence[Step], marked: frozenset[Step]) -> tuple[Step, ...]:
-    """The logged steps that writing needs to know of: it moves the breakpoints of dropped ones to those that stay."""
-    heads = {step.head.as_read for step in sent} if marked else ()
-    return tuple([step for step in logged if step.messages[0] in heads or step in marked]) if marked else ()
+def _checked(
+    request: Request, sent: Sequence[Step], write: Callable[[], Any], changed: bool
+) -> tuple[list[Change], list[str]]:
+    """The faults that writing the request mends, and a warning of each kind of fault that the written request has."""
+    logged = request.transcript.steps
+    kept = {message.as_read for step in sent for message in step.messages} if changed else None
+    # A fault between neighbours is the log's own only where the trim has left the step before it.
+    pairs = zip((None, *logged), logged, strict=False)
+    steps = (
+        [step for before, step in pairs if step.head in kept and (not before or before.head in kept)]
+        if kept
+        else logged
+    )
+    faults = _rejections(findings(replace(request, steps=steps))) if steps else []
+    left = _rejections(findings_as_written(request, write())) if changed or faults else []
+    unmended = {fault.problem for fault in left}
+    mended = [
+        Change("repair", "repaired", [fault.message], 0, fault.problem)
+        for fault in faults
+        if fault.repair == "on writing" and fault.message and fault.problem not in unmended
+    ]
+    one_of_each = {fault.rule: fault for fault in reversed(left)}
+    return mended, [f"the provider would reject the request: {f.problem}. {f.fix}" for f in one_of_each.values()]
+
+
+def _rejections(found: Iterable[Finding]) -> list[Finding]:
+    """Ending on a reply has a caution of its own."""
+    return [finding for finding in found if finding.severity == "error" and finding.rule != "prefill"]

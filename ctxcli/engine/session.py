@@ -1,74 +1,79 @@
 """The engine: a session is given a conversation's steps, and returns those of the request to send.
 
-`ctx trim`, `ctxcli.Trimmer`, replay and the proxy all drive it. Given the conversation again with more steps, it works
-only on the new ones, and returns what a new session would.
+`ctx trim`, `ctxcli.Trimmer`, replay and the proxy all drive it. It alone knows what is new since the last turn, and it
+returns what a new session would. The one exception is thinking that it knows to have been made on another request.
 """
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ctxcli.core.prefixes import shared_prefix
-from ctxcli.core.transcript import Step, Transcript, is_turn
-from ctxcli.engine.apply import apply
-from ctxcli.engine.budget import Budget
-from ctxcli.engine.changes import ChangeLog, TrimmedSteps
+from ctxcli.core.transcript import Step, Transcript
+from ctxcli.engine.additions import with_additions, without_earlier_additions
+from ctxcli.engine.budget import RECENT_BILLS, Bills, Budget
+from ctxcli.engine.changes import Change, ChangeLog, TrimmedSteps
 from ctxcli.engine.history import History
-from ctxcli.engine.items import Item, ItemKind
+from ctxcli.engine.items import Item
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.pipeline import cut, prepared
-from ctxcli.engine.promises import LAST_RESORT, keep_promises
-from ctxcli.engine.repairs import Rules
+from ctxcli.engine.ordering import in_order
+from ctxcli.engine.pipeline import prepared, run_stages
+from ctxcli.engine.promises import QUESTION_SHORTENED, change_for, keep_promises
 from ctxcli.engine.settings import Settings
-from ctxcli.engine.stable import StableCuts
-from ctxcli.engine.tidy import Tidier
-from ctxcli.engine.view import GrowingView, View
+from ctxcli.engine.stable import Cut, Decision, StableCuts
+from ctxcli.engine.thinking import SentRequests, with_valid_thinking
+from ctxcli.engine.view import View, view_of
+from ctxcli.formats.finding import Request
+from ctxcli.formats.rules import repaired, request_of
 from ctxcli.pricing import Model
-from ctxcli.pricing.families import cache_rule
-
-_SETTLING_PASSES = 3
 
 
 class Session:
     """Trims one conversation, for one thread at a time. Sessions that share a memo analyse each text once."""
 
-    def __init__(self, transcript: Transcript, model: Model, memo: Memo, options: Settings) -> None:
+    def __init__(self, transcript: Transcript, model: Model, memo: Memo, settings: Settings) -> None:
         """The transcript gives the format, tools and limits. The steps are given to `trim`."""
-        self._model, self._memo, self._options = model, memo, options
-        self._rules = Rules.of(transcript, model, options)
-        self._tidier = Tidier(transcript, memo, options.pipeline.stages)
+        envelope = transcript.envelope
+        self._model, self._memo, self._settings = model, memo, settings
+        self._request = replace(request_of(transcript, model, settings.alternate), once=memo.once)
         self._budget = Budget(transcript, model, memo.meter)
-        self._history, self._whole = History(memo), GrowingView(memo)
-        self._cache = cache_rule(model.family), transcript.envelope.cache_long_lived
-        self._cuts = StableCuts(memo, options, *self._cache) if options.stable else None
+        self._binds_thinking = model.binds_thinking and not envelope.drops_stale_thinking
+        self._steps: list[Step] = []
+        self._history = History(memo, envelope)
+        self._cuts: StableCuts | None = None
+        self._decisions = [Decision()]  # one for each request so far
+        self._reported: Cut | None = None
+        self._sent = SentRequests()
 
-    def trim(self, steps: Sequence[Step], options: Settings | None = None, only_new: bool = False) -> TrimmedSteps:
+    def trim(self, steps: Sequence[Step], settings: Settings | None = None, only_new: bool = False) -> TrimmedSteps:
         """The request for these steps, which are the whole conversation so far. Steps are compared by identity.
 
-        `options` replaces the session's from now on, and may differ in the budget, the query and the additions.
+        `settings` replaces the session's from now on, and may differ in the budget, the query and the additions.
         With `only_new`, the change log leaves out the stable cuts that an earlier result has reported.
         """
-        options = self._options = options or self._options
-        result = self._request(steps, only_new)
-        # Stable cuts leave fixed room for additions, unless even what must stay is over it.
-        may_change = not self._cuts or any(change.stage == LAST_RESORT for change in result.changelog.changes)
-        return self._settled(result) if options.pipeline.limits or (options.adds and may_change) else result
-
-    def _request(self, steps: Sequence[Step], only_new: bool, budget: int = 0) -> TrimmedSteps:
-        options, changelog = self._options, ChangeLog()
-        self._follow(self._tidier.items(steps, options, changelog))
-        budget = budget or self._budget.checked(options)
-        whole = self._whole.view(budget, options, self._history)
-        if self._cuts:
-            view = self._cuts.current(whole, changelog, only_new)
-        else:
-            view = _cut_for_this_request(whole, options, changelog)
-        return keep_promises(_with_additions(replace(view, target=budget), options, changelog), self._rules, changelog)
-
-    def each_turn(self, steps: Sequence[Step]) -> Iterator[tuple[int, TrimmedSteps]]:
-        """For each index at which a reply stands, what `trim` gives for the steps before it."""
-        for index, step in enumerate(steps):
-            if is_turn(step):
-                yield index, self.trim(self.sent_before(steps, index), only_new=True)
+        settings = self._settings = settings or self._settings
+        logged = replace(self._request, transcript=replace(self._request.transcript, steps=tuple(steps)))
+        mended = ChangeLog()
+        history = self._follow(self._mended(logged, mended))
+        budget = self._budget.checked(settings, self._bills(history))
+        if settings.drop_thinking or any(change.action == "moved" for change in mended.changes):
+            self._sent.valid_from = history.length
+        result = self._trim_to(budget, logged, settings.stable, only_new)
+        if self._binds_thinking and self._sent.contradict(result.steps, history.items[self._sent.valid_from :]):
+            self._sent.valid_from = history.length
+            result = self._trim_to(budget, logged, settings.stable, only_new)
+        question = history.totals.question
+        if settings.whole_question and question and question.is_users and not _has_whole_question(result):
+            most = self._budget.window_allows(settings, history.bills(RECENT_BILLS))
+            self._sent.valid_from = history.length
+            result = self._trim_to(max(budget, min(most, budget + question.tokens)), logged, False, only_new)
+            if result.fits and result.tokens > budget:
+                result.changelog.warnings.append(f"sent over the budget of {budget:,}, to keep the question whole")
+        if self._binds_thinking:
+            self._sent.record(history.length, result.steps)
+        self._reported = self._decisions[-1].cut
+        mended.include(result.changelog)
+        return replace(result, changelog=mended)
 
     def sent_before(self, steps: Sequence[Step], index: int) -> Sequence[Step]:
         """The steps before the reply at this index, without any tool result that came in only after it."""
@@ -78,64 +83,96 @@ class Session:
                 before[at] = self._memo.once(_first_messages, before[at], count)
         return before
 
-    def _settled(self, result: TrimmedSteps) -> TrimmedSteps:
-        """Limits and additions act on a request that fits, yet trimming the output again must change nothing."""
-        if not result.fits or all(change.action == "added" for change in result.changelog.changes):
-            return result
-        for _ in range(_SETTLING_PASSES):
-            again = Session(self._rules.transcript, self._model, self._memo, self._options)
-            settled = again._request(result.steps, False, result.budget)
-            if not settled.fits or _texts(settled) == _texts(result):
-                break
-            result.changelog.include(settled.changelog)
-            result = replace(settled, changelog=result.changelog)
-        return result
+    def _mended(self, logged: Request, changelog: ChangeLog) -> list[Step]:
+        """The log's steps in order, repaired, and without what an earlier run added."""
+        transcript, settings, meter = logged.transcript, self._settings, self._memo.meter
+        steps: Sequence[Step] = transcript.steps
+        if settings.pipeline.orders:
+            # An application's log gives the order itself, and its timestamps can disagree with it.
+            steps = in_order(steps, transcript.shape != "request", meter, changelog)
+        request, repairs = repaired(replace(logged, steps=steps), "log")
+        for repair in repairs:
+            changelog.changes.append(change_for(repair, meter))
+            line, unit = repair.step.head.line, "line" if transcript.path else "message"
+            changelog.warnings.append(f"{repair.reason} ({unit} {line})" if line else repair.reason)
+        steps = without_earlier_additions(request.steps, settings, self._memo)
+        kept = {step.head.as_read for step in steps} if len(steps) < len(request.steps) else None
+        if kept and (gone := [step for step in request.steps if step.head.as_read not in kept]):
+            saved, reason = sum(map(sum, meter.steps(gone))), "added by an earlier run, and now added afresh"
+            changelog.changes.append(Change("repair", "dropped", [step.head for step in gone], saved, reason))
+        return list(steps)
 
-    def _follow(self, items: list[Item]) -> None:
-        """Bring the history, the budget and the stable cuts up to these items."""
-        options, cuts = self._options, self._cuts
-        shared = shared_prefix(self._history.items, items)
-        if cuts and not cuts.adopt(options):
-            shared, self._cuts = 0, (cuts := StableCuts(self._memo, options, *self._cache))
-        if shared < len(self._history.items):
-            self._whole.remove_last(len(self._history.items) - shared)
-            self._history.truncate(shared)
-            self._budget.rewind(shared)
-            if cuts:
-                cuts.rewind(self._history)
-        for item in items[shared:]:
-            if cuts:
-                if item.kind is ItemKind.ASSISTANT:  # a request was made here
-                    cuts.consider(self._history, self._budget.tokens(options))
-                cuts.append(item, self._history)
-            if item.head.log.usage:
-                self._budget.record(item.step, item.position, self._whole.size)
-            self._history.append(item)
-            self._whole.append(item)
+    def _follow(self, steps: list[Step]) -> History:
+        """Brings the history up to these steps, and forgets the cuts that were made of any others."""
+        old = self._history
+        # The last two items are always made again, since what follows a message shows whether it is a note.
+        items = tuple(self._memo.items(steps, old.items[: max(0, shared_prefix(self._steps, steps) - 2)]))
+        shared = shared_prefix(old.items, items)
+        self._steps, self._history = steps, old.before(shared).continued(items[shared:])
+        # The log shows a request only by its reply, so a new session would make no cut where there is none.
+        last = shared if shared == len(items) or items[shared].is_reply else shared - 1
+        del self._decisions[max(1, bisect_right(self._decisions, last, key=lambda decision: decision.position)) :]
+        self._sent.rewind(len(items))
+        return self._history
+
+    def _trim_to(self, budget: int, logged: Request, stable: bool, only_new: bool) -> TrimmedSteps:
+        history, settings, changelog = self._history, self._settings, ChangeLog()
+        prefix: Sequence[Item] = history.items
+        start = history.length if settings.instruction or settings.passages or (settings.adds and not stable) else 0
+
+        def valid_thinking(view: View, changelog: ChangeLog) -> View:
+            if not self._binds_thinking:
+                return view
+            return with_valid_thinking(view, prefix, max(start, self._sent.valid_from), changelog)
+
+        if stable and history.length:
+            view, repeated_from = self._stable_view(only_new, changelog)
+            view = with_additions(replace(view, target=budget), changelog)
+            prefix, start = view.items, max(start, repeated_from)
+        else:
+            view = view_of(
+                history.items, budget, replace(settings, stable=False) if settings.stable else settings, history
+            )
+            view = _cut_for_this_request(valid_thinking(view, changelog) if start else view, changelog)
+            view = with_additions(replace(view, target=budget), changelog)
+        return keep_promises(view, logged, valid_thinking, changelog)
+
+    def _stable_view(self, only_new: bool, changelog: ChangeLog) -> tuple[View, int]:
+        """What the stable cuts leave, and the position from which replies were made on that prefix."""
+        history, settings, decisions = self._history, self._settings, self._decisions
+        if self._cuts is None or not self._cuts.suits(settings):
+            self._cuts = StableCuts(self._model, settings, lambda at: self._budget.tokens(settings, self._bills(at)))
+            del decisions[1:]
+        for position in range(decisions[-1].position + 1, history.length + 1):
+            if position == history.length or history.logged[position].is_reply:
+                decisions.append(self._cuts.decide(decisions[-1], history.before(position)))
+        cut, in_force = decisions[-1].cut, []
+        while cut and not (only_new and cut is self._reported):
+            in_force.append(cut)
+            cut = cut.builds_on
+        for cut in reversed(in_force):
+            changelog.include(cut.result[1])
+        view = self._cuts.request(decisions[-1], history, settings, changelog)
+        return view, self._cuts.repeated_from(decisions[-1], history)
+
+    def _bills(self, history: History) -> Bills:
+        return [] if isinstance(self._settings.max_tokens, int) else history.bills(RECENT_BILLS)
 
 
-def _cut_for_this_request(view: View, options: Settings, changelog: ChangeLog) -> View:
-    if options.adds:
-        if view.excess <= 0 and not options.pipeline.limits and _with_additions(view, options, ChangeLog()).excess <= 0:
+def _cut_for_this_request(view: View, changelog: ChangeLog) -> View:
+    pipeline = view.settings.pipeline
+    if view.settings.adds:
+        if view.excess <= 0 and not pipeline.limits and with_additions(view, ChangeLog()).excess <= 0:
             return view  # memory adds less to a request that still shows everything
         least = replace(view, items=tuple(item for item in view.items if item.position in view.protected))
-        view = replace(view, target=view.target - (_with_additions(least, options, ChangeLog()).size - least.size))
-    if stages := options.pipeline.cutters if view.excess > 0 else options.pipeline.limits:
-        return cut(prepared(view, options.pipeline.preparers, changelog), stages, options.pipeline.writer, changelog)
+        view = replace(view, target=view.target - (with_additions(least, ChangeLog()).size - least.size))
+    if stages := pipeline.stages if view.excess > 0 else pipeline.limits:
+        return run_stages(prepared(view, pipeline.preparers, changelog), stages, pipeline.writer, changelog)
     return view
 
 
-def _with_additions(view: View, options: Settings, changelog: ChangeLog) -> View:
-    if not options.adds:
-        return view
-    held, view = view.held, replace(view, held=frozenset())
-    for stage in options.pipeline.additions:
-        view = apply(view, stage.name, stage.add(view), changelog)
-    return replace(view, held=held)
-
-
-def _texts(result: TrimmedSteps) -> list[tuple[str, ...]]:
-    return [message.texts for step in result.steps for message in step.messages]
+def _has_whole_question(result: TrimmedSteps) -> bool:
+    return result.fits and QUESTION_SHORTENED not in result.changelog.warnings
 
 
 def _first_messages(step: Step, count: int) -> Step:

@@ -56,8 +56,10 @@ class Settings(ShapingSettings):
     """
 
     strategy: "Strategy"
-    max_tokens: int | None = None
+    max_tokens: int | Literal["auto"] | None = None
     stable: bool = False
+    whole_question: bool = False  # go over the budget, within the window, rather than shorten the user's question
+    drop_thinking: bool = False  # the provider has refused this conversation's thinking so far
     pins: tuple[tuple[str, str], ...] = ()  # from `pin`
     passages: tuple[Passage, ...] | None = None  # from `docs`
     anchors: tuple[str, ...] = ()  # from `anchor`

@@ -1,192 +1,197 @@
 """Trimming that keeps the prompt cache warm: cut deep and seldom, and only append in between.
 
-Each cut depends on nothing but the log before it, so the same log always gives the same cuts.
+Each cut depends on nothing but the log before it, so the same log always gives the same cuts. Where a cut chooses from
+the whole history, the place of the next depends only on its planned size, so that only the last one is worked out.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
 
+from ctxcli.engine.additions import allowance, prompt_of, reminder_tokens
 from ctxcli.engine.apply import apply
 from ctxcli.engine.changes import ChangeLog
+from ctxcli.engine.cut_sizes import CutSizes
 from ctxcli.engine.history import History
-from ctxcli.engine.items import Item, ItemKind
-from ctxcli.engine.memo import Memo
+from ctxcli.engine.items import Item, tokens_of
 from ctxcli.engine.notes.writing import recall_note
-from ctxcli.engine.pipeline import cut, prepared
+from ctxcli.engine.pipeline import prepared, run_stages
 from ctxcli.engine.plugins import running
 from ctxcli.engine.settings import Settings
 from ctxcli.engine.stage import Stage
-from ctxcli.engine.view import GrowingView, View
-from ctxcli.pricing.families import CacheRule
+from ctxcli.engine.view import View, view_of
+from ctxcli.pricing import Model
 
-_LOW_MARK = 0.5  # of the room that the system prompt leaves
-_LOW_MARK_FOR_AGENTS = 0.29  # old output is mostly stale, and at a half the cache misses eat nearly all the saving
-_LOW_MARK_WITH_PAUSES = 0.43  # a run that pauses gets free cuts, which pay for keeping more
-# On a tight budget, a cut to the low mark would leave no room for the note.
-_NOTE, _NOTE_FOR_AGENTS, _MOST_FOR_NOTE = 400, 700, 0.75
 _RECALL_SHARE, _MOST_FOR_RECALL = 0.25, 1500  # it is sent uncached at every turn
 _MOST_FOR_OPEN_CALLS = 0.15  # of the budget, as some never get a result
-_WORTH_A_FREE_CUT = 0.55  # of the room; a smaller request has too little above the low mark
+_LEAST_TO_REMOVE = 0.25  # of what stays, for a cut that the budget does not force
 
 
-@dataclass(frozen=True)
-class _Cut:
+@dataclass(eq=False)
+class Cut:
     position: int  # the length of the history when it was made
-    kept: tuple[Item, ...]
-    changelog: ChangeLog
-    outgrown: int | None  # the limit that the history first passed, if it has passed one
-    is_afresh: bool = False  # it was made of the whole history, so no earlier cut is in force
+    make: Callable[[ChangeLog], tuple[Item, ...]]
+    builds_on: "Cut | None" = None  # the cut whose result it was made of, unless that was the whole history
+    planned: int | None = None  # the most tokens that it leaves, if that is known without making it
+
+    @cached_property
+    def result(self) -> tuple[tuple[Item, ...], ChangeLog]:
+        changelog = ChangeLog()
+        return self.make(changelog), changelog
+
+    def size(self, history: History) -> int:
+        if self.planned is None:
+            self.planned = history.overhead + tokens_of(self.result[0])
+        return self.planned
 
 
-_NO_CUT = _Cut(0, (), ChangeLog(), None)
+class Decision(NamedTuple):
+    """The state of the cuts at one request."""
+
+    position: int = 0
+    cut: Cut | None = None
+    first_limit_exceeded: int | None = None
+    wasted: float = 0  # the price of reading, since the cut, what another cut would have removed
 
 
 class StableCuts:
-    """The cuts of one conversation so far, and the items that are left after them."""
+    """Decides, for one request after another, whether to cut. It holds no state of the conversation."""
 
-    def __init__(self, memo: Memo, options: Settings, cache: CacheRule, long_lived: bool) -> None:
-        """`long_lived` says that the requests ask for the longer of the cache's lifetimes."""
-        self._memo, self._cache, self._long_lived = memo, cache, long_lived
-        self._use(options)
-        self._cuts = [_NO_CUT]
-        self._kept = GrowingView(memo)
-        self._prompt: list[Item] = []  # the leading system messages
-        self._prompt_view: View | None = None
-        self._limit = 0  # the budget, less the additions' allowance
-        self._length = 0  # of the history
-        self._considered = 0  # the length of the history when a cut was last considered
-        self._reported = 1  # the number of cuts that a change log has held
+    def __init__(self, model: Model, settings: Settings, budget_at: Callable[[History], int]) -> None:
+        self._given, self._budget_at = settings, budget_at
+        # What differs from request to request must not shape the prefix.
+        self._settings = replace(settings, query=None, instruction=None, passages=None, memory=None)
+        self._pipeline, self._sizes = settings.pipeline, CutSizes(model, self._settings)
+        self._recaller = next((stage for stage in self._pipeline.stages if stage.recalls), None)
+        self._repeats_reminder = model.binds_thinking
+        self._limits: dict[tuple[int, Item], tuple[View, int]] = {}
 
-    def adopt(self, options: Settings) -> bool:
-        """Switch to other options, and say whether they would have led to the same cuts."""
-        old, prompt = self._options, self._prompt_view
-        if options is old:
-            return True
-        self._use(options)
-        same_room = prompt is None or _limit(prompt, options) == self._limit
-        return same_room and options.max_tokens == old.max_tokens
+    def suits(self, settings: Settings) -> bool:
+        """Whether other settings would have led to the same cuts."""
+        given = self._given
+        if (settings.max_tokens, settings.pins) != (given.max_tokens, given.pins):
+            return False
+        return settings is given or all(_limit(prompt, settings) == limit for prompt, limit in self._limits.values())
 
-    def rewind(self, history: History) -> None:
-        """Forget all that came after this history, which is a prefix of the earlier one."""
-        length = len(history.items)
-        if self._cuts[-1].position <= length:
-            self._kept.remove_last(self._length - length)
-        else:
-            self._undo_cuts(history, length)
-        last, self._length = self._cuts[-1], length
-        self._considered = max(length - 1, last.position)
-        del self._prompt[length:]
+    def decide(self, last: Decision, history: History) -> Decision:
+        """A request is made of this history: cut if it is over the budget, if that pays, or if a stage asks for it."""
+        limit, position = self._limit(history), history.length
+        _, cut, exceeded, wasted = last
+        is_auto = self._settings.max_tokens == "auto"
+        if limit < 1:
+            return Decision(position, cut, exceeded, wasted)
+        # Reasoning stops counting after its turn, so a history that was cut can come to fit again.
+        if exceeded and not (is_auto or self._pipeline.limits) and self._size(None, history) <= min(exceeded, limit):
+            return Decision(position)
+        size, high = self._size(cut, history), limit - self._recall_room(history)
+        is_due = size > (high if exceeded else limit)
+        if not is_due and (is_auto or (exceeded and history.is_agent_run)):
+            wasted, is_due = self._pays(history, size, high, wasted, is_first=not exceeded)
+        if is_due:
+            return Decision(position, self._cut_to_low_mark(cut, history, high), exceeded or limit)
+        if self._pipeline.limits:
+            view = self._view(cut, history, high if exceeded else limit)
+            ready = self._prepared(view, ChangeLog())
+            if stages := [stage for stage in self._pipeline.limits if _is_due(stage, ready)]:
+                made = Cut(position, partial(self._run, lambda: view, stages), cut)
+                made.size(history)
+                return Decision(position, made, exceeded)
+        return Decision(position, cut, exceeded, wasted)
 
-    def _undo_cuts(self, history: History, after: int) -> None:
-        self._cuts = [made for made in self._cuts if made.position <= after]
-        last = self._cuts[-1]
-        self._kept = GrowingView(self._memo, (*last.kept, *history.items[last.position :]))
-        self._reported = self._reported if self._reported <= len(self._cuts) else 1
+    def _pays(self, history: History, size: int, high: int, wasted: float, is_first: bool) -> tuple[float, bool]:
+        """The waste so far, and whether it has reached the price of a cut.
 
-    def append(self, item: Item, history: History) -> None:
-        """`history` holds the items before this one."""
-        if item.kind is not ItemKind.ASSISTANT and item.position == self._cuts[-1].position > 0:
-            # No reply follows that request, so the log does not show it, and a new session would not cut there.
-            self._undo_cuts(history, item.position - 1)
-        if item.kind is ItemKind.SYSTEM and item.position == len(self._prompt):
-            self._prompt.append(item)
-        self._kept.append(item)
-        self._length += 1
+        To wait that long loses at most the price of one cut, however soon the conversation ends.
+        """
+        is_free = self._sizes.has_expired(history)
+        if not (is_free or self._settings.max_tokens == "auto"):
+            return wasted, False
+        (read, write), left = self._sizes.prices(history), self._sizes.planned(history, high)
+        rewritten = left - history.overhead - history.totals.fixed
+        saving = read * (size - left) - (self._recall_room(history) if is_first else 0)
+        wasted += max(0.0, saving)
+        is_worthwhile = saving > 0 and size - left >= _LEAST_TO_REMOVE * rewritten
+        return wasted, is_worthwhile and (is_free or wasted >= (write - read) * rewritten)
 
-    def consider(self, history: History, budget: int) -> None:
-        """A request is made of this history: cut if it is over the budget, if a stage asks for it, or if it is free."""
-        prompt = self._prompt_at(budget, history)
-        if self._considered >= len(history.items) or budget < 1:
-            return
-        self._considered = len(history.items)
-        options, outgrown, changelog = self._options, self._cuts[-1].outgrown, ChangeLog()
-        high = self._limit - self._recall_room(prompt, outgrown)
-        is_over, is_afresh = self._kept.size > high, False
-        is_free = outgrown is not None and history.is_agent_run and self._has_expired(history, len(history.items))
-        if is_over or is_free:
-            is_afresh = any(stage.cuts_afresh(prompt) for stage in options.pipeline.cutters)
-        if is_over or is_afresh or (is_free and self._has_enough_to_cut(prompt)):
-            outgrown = self._limit if outgrown is None else outgrown
-            high = self._limit - self._recall_room(prompt, outgrown)
-            source = GrowingView(self._memo, history.items) if is_afresh else self._kept
-            view = self._to_cut(source, high, history, changelog)
-            view, stages = replace(view, target=self._low_mark(view, prompt, is_afresh)), options.pipeline.cutters
-        elif options.pipeline.limits:
-            view = self._to_cut(self._kept, high, history, changelog)
-            if not (stages := tuple(stage for stage in options.pipeline.limits if _is_due(stage, view))):
-                return
-        else:
-            return
-        kept = cut(view, stages, options.pipeline.writer, changelog).items
-        self._cuts.append(_Cut(len(history.items), kept, changelog, outgrown, is_afresh))
-        self._kept = GrowingView(self._memo, kept)
+    def _cut_to_low_mark(self, last: Cut | None, history: History, high: int) -> Cut:
+        stages, writer = self._pipeline.stages, self._pipeline.writer
+        # A model would be paid to summarise everything again.
+        is_afresh = bool(writer and not self._settings.summarizer)
+        is_afresh = is_afresh or any(stage.cuts_afresh(self._prompt(history)[0]) for stage in stages)
+        source, target = None if is_afresh else last, self._sizes.target(history, high)
+        cut = Cut(
+            history.length, partial(self._run, partial(self._view, source, history, target, high), stages), source
+        )
+        if is_afresh and not history.totals.has_links:  # what linked items keep in the request is not planned for
+            cut.planned = self._sizes.planned(history, high)
+        cut.size(history)
+        return cut
 
-    def _to_cut(self, source: GrowingView, target: int, history: History, changelog: ChangeLog) -> View:
-        view = prepared(source.view(target, self._settings, history), self._options.pipeline.preparers, changelog)
+    def _run(self, view: Callable[[], View], stages: Sequence[Stage], changelog: ChangeLog) -> tuple[Item, ...]:
+        return run_stages(self._prepared(view(), changelog), stages, self._pipeline.writer, changelog).items
+
+    def _prepared(self, view: View, changelog: ChangeLog) -> View:
+        view = prepared(view, self._pipeline.preparers, changelog)
         return replace(view, held=view.held | waiting) if (waiting := _awaiting_results(view)) else view
 
-    def current(self, whole: View, changelog: ChangeLog, only_new: bool) -> View:
-        """What the cuts leave of the whole history, with a note of what bears on the question."""
-        options, history = self._options, whole.history
-        self.consider(history, whole.target)
-        outgrown = self._cuts[-1].outgrown
-        # Reasoning stops counting after its turn, so a history that was cut can come to fit again.
-        if not options.pipeline.limits and (outgrown is None or whole.size <= min(outgrown, self._limit)):
-            self._reported = 1
-            return whole
-        unreported = self._cuts[self._reported if only_new else 1 :]
-        for made in unreported[max((n for n, made in enumerate(unreported) if made.is_afresh), default=0) :]:
-            changelog.include(made.changelog)
-        self._reported = len(self._cuts)
-        view = self._kept.view(self._limit, whole.settings, history)
+    def _view(self, cut: Cut | None, history: History, target: int, budget: int = 0) -> View:
+        items = (*cut.result[0], *history.logged[cut.position : history.length]) if cut else history.items
+        return replace(view_of(items, target, self._settings, history), budget=budget)
+
+    def _size(self, cut: Cut | None, history: History) -> int:
+        start = cut.position if cut else 0
+        size = (cut.size(history) if cut else history.overhead) + history.tokens_from(start)
+        if self._repeats_reminder and self._settings.pins and history.is_agent_run:
+            thoughts = history.totals.thoughts - history.running[start].thoughts
+            size += thoughts * reminder_tokens(self._settings, history.memo)
+        return size
+
+    def request(self, decision: Decision, history: History, settings: Settings, changelog: ChangeLog) -> View:
+        """What the cuts leave of the history, with a note of what bears on the question."""
+        view = replace(self._view(decision.cut, history, self._limit(history)), settings=settings)
         if view.excess > 0:
-            return prepared(view, options.pipeline.preparers, changelog)
-        if self._recaller and (room := self._recall_room(self._prompt_at(whole.target, history), outgrown)):
+            return prepared(view, self._pipeline.preparers, changelog)
+        if self._recaller and decision.first_limit_exceeded and (room := self._recall_room(history)):
             return apply(view, self._recaller.name, recall_note(view, min(room, -view.excess)), changelog)
         return view
 
-    def _has_enough_to_cut(self, prompt: View) -> bool:
-        return self._kept.size - prompt.size >= _WORTH_A_FREE_CUT * (self._limit - prompt.size)
+    def repeated_from(self, decision: Decision, history: History) -> int:
+        """The position from which each reply's request, reminder included, is sent again at the start of this one."""
+        start, first_action = decision.cut.position if decision.cut else 0, history.totals.first_action
+        if first_action is None:
+            is_passing = self._settings.pins or (self._recaller and decision.first_limit_exceeded)
+            return history.length if is_passing else start
+        if self._recaller and decision.first_limit_exceeded:
+            return max(start, first_action + 1)
+        return max(start, first_action) if self._settings.pins else start
 
-    def _has_expired(self, history: History, length: int) -> bool:
-        """Whether the pause before the request of so many items was so long that the provider's cache was gone."""
-        earlier = (history.items[position].head for position in reversed(range(length)))
-        reply = next((message.log for message in earlier if message.role == "assistant"), None)
-        asked = history.items[length - 1].step.messages[-1].log.timestamp
-        if asked is None or reply is None or reply.timestamp is None:
-            return False
-        is_long_lived = self._long_lived or bool(reply.usage and reply.usage.cache_write_long)
-        return asked - reply.timestamp > ((is_long_lived and self._cache.long_lifetime) or self._cache.lifetime)
-
-    def _use(self, options: Settings) -> None:
-        self._options = options
-        # What differs from request to request must not shape the prefix.
-        self._settings = replace(options, query=None)
-        self._recaller = next((stage for stage in options.pipeline.stages if stage.recalls), None)
-
-    def _prompt_at(self, budget: int, history: History) -> View:
-        """The system prompt alone, under this budget. It also brings the limit up to date."""
-        known = self._prompt_view
-        if known is None or (known.target, known.history, known.items) != (budget, history, tuple(self._prompt)):
-            known = self._prompt_view = View(tuple(self._prompt), budget, self._settings, self._memo, history)
-            self._limit = _limit(known, self._options)
-        return known
-
-    def _recall_room(self, prompt: View, outgrown: int | None) -> int:
+    def _recall_room(self, history: History) -> int:
         """On agents, retrieval does worse than keeping the newest steps, and it costs a cache miss on each."""
-        if not self._recaller or outgrown is None or prompt.history.is_agent_run:
+        if not self._recaller or history.is_agent_run:
             return 0
-        return max(0, min(_MOST_FOR_RECALL, int(_RECALL_SHARE * (self._limit - prompt.size))))
+        prompt, limit = self._prompt(history)
+        return max(0, min(_MOST_FOR_RECALL, int(_RECALL_SHARE * (limit - prompt.size))))
 
-    def _low_mark(self, view: View, prompt: View, is_afresh: bool) -> int:
-        """The size to cut to. However much must stay, the history gets some of the rest."""
-        is_agent_run, high = view.history.is_agent_run, view.target
-        share = _LOW_MARK_FOR_AGENTS if is_agent_run else _LOW_MARK
-        if is_afresh and any(self._has_expired(view.history, item.position + 1) for item in view.history.items):
-            share = _LOW_MARK_WITH_PAUSES
-        for_history = share / 2 * view.room
-        if self._options.pipeline.writer:
-            for_history = max(for_history, min(_NOTE_FOR_AGENTS if is_agent_run else _NOTE, _MOST_FOR_NOTE * view.room))
-        return int(max(prompt.size + share * (high - prompt.size), high - view.room + for_history))
+    def _limit(self, history: History) -> int:
+        return self._prompt(history)[1]
+
+    def _prompt(self, history: History) -> tuple[View, int]:
+        """The system prompt alone, and this request's budget less the allowance for additions."""
+        key = self._budget_at(history), history.logged[0]
+        if key not in self._limits:
+            prompt = prompt_of(View((), key[0], self._settings, history))
+            self._limits[key] = prompt, _limit(prompt, self._given)
+        return self._limits[key]
+
+
+def _limit(prompt: View, settings: Settings) -> int:
+    return prompt.target - allowance(replace(prompt, settings=settings))
+
+
+def _is_due(stage: Stage, view: View) -> bool:
+    with running(stage):
+        return stage.due(view)
 
 
 def _awaiting_results(view: View) -> set[int]:
@@ -199,20 +204,9 @@ def _awaiting_results(view: View) -> set[int]:
                 waiting[message.call_id] = item
             elif message.role == "tool":
                 waiting.pop(message.call_id, None)
-    held, room = set(), _MOST_FOR_OPEN_CALLS * view.target
+    held, room = set(), _MOST_FOR_OPEN_CALLS * (view.budget or view.target)
     for item in dict.fromkeys(reversed(waiting.values())):
         if item.tokens <= room:
             held.add(item.position)
             room -= item.tokens
     return held
-
-
-def _limit(prompt: View, options: Settings) -> int:
-    """The budget less fixed allowances, so that no cut depends on what one request adds."""
-    prompt = replace(prompt, settings=options)
-    return prompt.target - sum(stage.allowance(prompt) for stage in options.pipeline.additions if options.adds)
-
-
-def _is_due(stage: Stage, view: View) -> bool:
-    with running(stage):
-        return stage.due(view)

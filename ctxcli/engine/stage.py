@@ -1,15 +1,9 @@
 """What a stage is: a frozen dataclass of its options, with no I/O, clock or randomness."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, TypeVar, cast
+from typing import ClassVar, TypeVar, cast
 
-from ctxcli.core.transcript import Step, Transcript
-from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.edits import Drop, Edit, Merge, Shorten
-from ctxcli.engine.memo import Memo
-from ctxcli.engine.settings import Settings
 from ctxcli.engine.view import View
 
 T = TypeVar("T")
@@ -29,7 +23,7 @@ def option(default: T, help: str, least: float = 0, most: float | None = None, t
 
 
 @dataclass(frozen=True)
-class Stage(ABC):
+class Stage:
     """The first paragraph of a subclass's docstring is its entry in `ctx strategies`."""
 
     name: ClassVar[str]
@@ -58,38 +52,6 @@ class Stage(ABC):
     def due(self, view: View) -> bool:
         """With --stable, whether this stage's own limit is worth a cut, and so a cache miss."""
         return worth_a_cut(self.edits(view), CUT_EVERY_MESSAGES, CUT_EVERY_TOKENS)
-
-
-@dataclass(frozen=True)
-class Addition(Stage):
-    """A stage that adds something from `view.settings` to the request, after the cut has left room for it."""
-
-    @abstractmethod
-    def add(self, view: View) -> list[Edit]:
-        """The edits that add it, or none if nothing was given."""
-
-    @abstractmethod
-    def allowance(self, prompt: View) -> int:
-        """The most tokens that it could add to any request with this system prompt."""
-
-    @abstractmethod
-    def without_earlier(self, steps: Sequence[Step], given: Settings, memo: Memo) -> Sequence[Step]:
-        """The steps without what an earlier run added, where this run adds it afresh."""
-
-
-class Arrangement(Protocol):
-    """Puts one conversation's steps in order, as it grows."""
-
-    def __call__(self, steps: list[Step], shared: int, changelog: ChangeLog) -> list[Step]:
-        """The steps in their new order. The first `shared` of them are the same as in the last call."""
-
-
-@dataclass(frozen=True)
-class Arranger(Stage):
-    """A stage that acts before steps are numbered, since a position in a view means a point in time."""
-
-    @abstractmethod
-    def arrangement(self, transcript: Transcript, memo: Memo) -> Arrangement: ...
 
 
 def worth_a_cut(edits: list[Edit], messages: int, tokens: int) -> bool:

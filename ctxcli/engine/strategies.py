@@ -11,24 +11,21 @@ from ctxcli.core.errors import CtxError, Warn, unknown_name
 from ctxcli.engine.pipeline import Pipeline
 from ctxcli.engine.plugins import import_stage, installed, is_import_path, stage_class
 from ctxcli.engine.settings import Settings
-from ctxcli.engine.stage import Addition, Stage
+from ctxcli.engine.stage import Stage
 from ctxcli.engine.stages.agent import Agent
 from ctxcli.engine.stages.balance import Balance
 from ctxcli.engine.stages.clip import Clip
 from ctxcli.engine.stages.docs import Docs
 from ctxcli.engine.stages.facts import Facts
+from ctxcli.engine.stages.fixed import Order, Pin, Tokens
 from ctxcli.engine.stages.importance import Importance
 from ctxcli.engine.stages.mask import Mask
-from ctxcli.engine.stages.memory import UserMemory
 from ctxcli.engine.stages.merge import MergeRuns
-from ctxcli.engine.stages.order import Order
-from ctxcli.engine.stages.pin import Pin
 from ctxcli.engine.stages.relevance import Relevance
 from ctxcli.engine.stages.roles import Roles
 from ctxcli.engine.stages.summary import Summary
 from ctxcli.engine.stages.task import KeepTask
 from ctxcli.engine.stages.tiered import Tiered
-from ctxcli.engine.stages.tokens import Tokens
 from ctxcli.engine.stages.window import Window
 
 STAGES: dict[str, type[Stage]] = {
@@ -53,7 +50,7 @@ class Strategy:
         turns = None if summaries else settings.keep_turns
         if not any(isinstance(stage, Window) for stage in stages) and (settings.max_messages, turns) != (None, None):
             stages.insert(0, Window(settings.max_messages, turns))
-        cutters = tuple(stage for stage in stages if not isinstance(stage, Addition))
+        cutters = tuple(stage for stage in stages if not isinstance(stage, Docs | Order | Pin))
         docs = next((stage for stage in stages if isinstance(stage, Docs)), Docs())
         if settings.docs_tokens is not None:
             docs = dataclasses.replace(docs, max_tokens=settings.docs_tokens)
@@ -61,11 +58,12 @@ class Strategy:
         # A request has one summary. Every other writer's note includes the facts, so `facts` gives way to them.
         writers = [stage for stage in reversed(stages) if type(stage).note is not Stage.note]
         return Pipeline(
-            stages=tuple(stages),
+            stages=cutters,
             preparers=(KeepTask(), *cutters, docs),
             limits=cutters if has_own_limits else _flagged_limits(summaries, settings),
             writer=max(writers, key=lambda writer: not isinstance(writer, Facts), default=None),
-            additions=(Pin(), docs, UserMemory()),
+            docs=docs,
+            orders=Order() in stages,
         )
 
 

@@ -1,6 +1,6 @@
 """What a stage sees: the request as earlier stages left it, and the size it should reach."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, pairwise, takewhile
@@ -19,15 +19,19 @@ class View:
     items: tuple[Item, ...]
     target: int  # the tokens that the whole request may take
     settings: Settings
-    memo: Memo
     history: History
+    budget: int = 0  # what later requests may grow to, where a stable cut has a lower target
     held: frozenset[int] = frozenset()  # positions that stay for as long as anything else can go
     removed: Mapping[int, Item] = field(default_factory=dict)  # dropped or shortened in this run, as they were
+
+    @property
+    def memo(self) -> Memo:
+        return self.history.memo
 
     @cached_property
     def overhead(self) -> int:
         """Tool definitions and fixed framing."""
-        return _overhead(self.items[:1], self.memo)
+        return self.memo.overhead(self.items[0] if self.items else None)
 
     @cached_property
     def size(self) -> int:
@@ -60,7 +64,8 @@ class View:
     @cached_property
     def protected(self) -> frozenset[int]:
         """The positions that no stage can drop."""
-        held = self.held
+        thought = self.history.opening_thought
+        held = self.held | {thought.position} if thought else self.held
         staying = [item for item in self.items if item.fixed or item.position in held] + list(self.newest)
         # A result that is a step of its own may end the request, and a reminder may be the user's own words.
         staying += [item for item in self.items[-1:] if item.head.role == "tool"]
@@ -98,9 +103,7 @@ class View:
 
     @property
     def oversize(self) -> int:
-        """The tokens of the newest tool results that give way to what is held: those beyond half of the target."""
-        results = sum([sum(item.sizes[1:]) for item in self.newest])
-        return max(0, results - max(self.target // 2, _NEVER_OVERSIZE))
+        return oversize(self.newest, self.budget or self.target)
 
     def can_shorten(self, item: Item, index: int) -> bool:
         message = item.step.messages[index]
@@ -167,59 +170,26 @@ class View:
         return [unit for unit in free if unit]
 
 
-class GrowingView:
-    """Items that are appended one by one, with their size as a request.
-
-    Reasoning counts only until the next user message, so the items of the current turn weigh more until then.
-    """
-
-    def __init__(self, memo: Memo, items: Iterable[Item] = ()) -> None:
-        self._memo = memo
-        self._items: list[Item] = []
-        self._reasoning: list[int] = []  # the indexes of the items that weigh more
-        self.size = 0
-        for item in items:
-            self.append(item)
-
-    def append(self, item: Item) -> None:
-        head, items = item.step.messages[0], self._items
-        if not items:
-            self.size = _overhead((item,), self._memo)
-        if head.role == "user":
-            while self._reasoning:
-                heavy = items[index := self._reasoning.pop()]
-                items[index] = self._memo.once(_weighing, heavy, sum(heavy.sizes))
-                self.size -= heavy.tokens - sum(heavy.sizes)
-        elif head.reasoning and (extra := self._memo.meter.current_turn_extra(item.step)):
-            self._reasoning.append(len(items))
-            item = self._memo.once(_weighing, item, sum(item.sizes) + extra)
-        items.append(item)
-        self.size += item.tokens
-
-    def remove_last(self, count: int) -> None:
-        """Undo so many appends."""
-        length = again = len(self._items) - count
-        if any(item.head.role == "user" for item in self._items[length:]):  # the turn before is current once more
-            while again and self._items[again - 1].head.role != "user":
-                again -= 1
-        self._items, undone = self._items[:again], self._items[again:]
-        self._reasoning = [index for index in self._reasoning if index < again]
-        self.size = self.size - tokens_of(undone) if again else 0
-        for item in undone[: length - again]:
-            self.append(item)
-
-    def view(self, target: int, settings: Settings, history: History) -> View:
-        return View(tuple(self._items), target, settings, self._memo, history)
+def view_of(items: Sequence[Item], target: int, settings: Settings, history: History) -> View:
+    """Reasoning counts only until the next user message, so the items of the current turn weigh more."""
+    weighed, is_current, memo = list(items), True, history.memo
+    for index in reversed(range(len(items))) if history.totals.reasoning else ():
+        item = items[index]
+        is_current = is_current and item.head.role != "user"
+        if item.head.reasoning:
+            extra = memo.meter.current_turn_extra(item.step) if is_current else 0
+            weighed[index] = memo.once(_weighing, item, sum(item.sizes) + extra)
+    return View(tuple(weighed), target, settings, history)
 
 
 def _weighing(item: Item, tokens: int) -> Item:
     return item if item.tokens == tokens else replace(item, tokens=tokens)
 
 
-def _overhead(first: ItemGroup, memo: Memo) -> int:
-    meter = memo.meter
-    counted = sum(sum(item.sizes) + meter.current_turn_extra(item.step) for item in first)
-    return meter.request([item.step for item in first]) - counted
+def oversize(newest: Sequence[Item], budget: int) -> int:
+    """The tokens of the newest tool results that give way to what is held: those beyond half of the budget."""
+    results = sum([sum(item.sizes[1:]) for item in newest])
+    return max(0, results - max(budget // 2, _NEVER_OVERSIZE))
 
 
 def split_exchange(exchange: ItemGroup) -> tuple[ItemGroup, list[ItemGroup]]:

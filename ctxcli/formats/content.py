@@ -13,6 +13,7 @@ _TEXT_TYPES = ("text", "input_text", "output_text")
 _THINKING_TYPES = ("thinking", "redacted_thinking")
 _OPAQUE_TYPES = ("refusal", "document", "document_url", "reference")
 _CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+MOST_CACHE_MARKS = 4  # in one request, at every provider that has them
 EMPTY_BUT_VALID = ("",)  # as a message's `opaque`, it keeps an empty message from being taken for a fault
 UNMATCHED = f"{SYNTHETIC}unmatched"  # the call id of a result that has no id and finds no call
 

@@ -52,7 +52,6 @@ def _read(wire: Wire, continues: bool, marks: CacheMarks | None, lifetime: str, 
     context = _object(record, "reasoning").get("context")
     return Envelope(
         api=wire.api,
-        demands=wire.demands,
         tools=tuple(_tool(found) for found in declared if _is_function(found)),
         hosted_tools=tuple(
             str(found.get("type") or next(iter(found))) for found in declared if not _is_function(found)
@@ -141,7 +140,8 @@ def asks_for_long_cache(body: _Object) -> bool:
 def _cache_marks(body: _Object) -> tuple[CacheMarks | None, str]:
     """Where the request has cache breakpoints, and the lifetime that the last one names."""
     turns = body.get("messages") or body.get("input")
-    prompt, history = [body.get("tools"), body.get("system")], [[body]]
+    prompt: list[Any] = [body.get("tools"), body.get("system")]
+    history: list[Any] = [[body]]
     holder = prompt  # a system message later on, as Claude Code sends, is part of the history
     for turn in turns if isinstance(turns, list) else ():
         if isinstance(turn, dict):

@@ -1,17 +1,16 @@
 """What a format's module declares, as its `FORMAT`, for the registry to list."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from ctxcli.core.envelope import Api, Demands
+from ctxcli.core.envelope import Api
 from ctxcli.core.transcript import Json, Message, Transcript
 from ctxcli.formats.apps.ledger import Ledger
 from ctxcli.formats.entries import Converted, Entries
-from ctxcli.formats.finding import Finding
+from ctxcli.formats.finding import Rule
 from ctxcli.formats.style import Style
-from ctxcli.pricing import Model
 
 
 class Match(IntEnum):
@@ -75,13 +74,12 @@ class Wire:
     assemble: Callable[[list[Json]], Json | None] = _none  # a response from the events of its stream, likewise
 
     # Checking
-    rules: Callable[[Transcript, Json, Model], Iterable[Finding]] = lambda *_: ()
-    roles: tuple[str, ...] = ()  # as the API spells them
-    demands: Demands = field(default_factory=Demands)
+    rules: tuple[Rule, ...]  # repairs are made in this order
 
     # Writing
     write: Callable[[Sequence[Message], Json, Style], Json]  # the body's new fields; None removes one
     fields: frozenset[str]  # what a request may have at the top level
+    hoists_system: bool = False  # `write` may move a later system message into the top-level prompt
     model_key: str | None = "model"
     required: Json = field(default_factory=dict)  # defaults for the fields that a request must have
     with_output_limit: Callable[[Json, int], Json]

@@ -1,41 +1,48 @@
-"""Asks a conversation's format what its provider would reject, beyond what all of them do."""
+"""Runs a format's rules: to report what its provider would refuse, or to repair it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ctxcli.core.errors import CtxError
-from ctxcli.core.transcript import Json, Message, Transcript
-from ctxcli.formats.finding import Finding, error, wires_of
+from ctxcli.core.transcript import Message, Transcript
+from ctxcli.formats.finding import Finding, Phase, Repair, Request, error, wires_of
 from ctxcli.formats.recognise import body_of, entries_key
 from ctxcli.formats.records import Origin, read_record
 from ctxcli.formats.registry import wire_of
 from ctxcli.pricing import Model
 
-__all__ = ["Finding", "entry_numbers", "findings_as_written", "provider_findings"]
+
+def request_of(transcript: Transcript, model: Model, alternate: bool = False) -> Request:
+    return Request(transcript, transcript.steps, body_of(transcript.record), model, alternate)
 
 
-def provider_findings(transcript: Transcript, model: Model) -> Iterator[Finding]:
-    wire = wire_of(transcript.format)
-    for message in transcript.messages if wire.roles else ():
-        for entry in wires_of(message):
-            if (role := entry.get("role")) not in wire.roles and role and isinstance(role, str):
-                problem = f"the provider does not know the role {role!r}"
-                yield error("role-spelling", problem, "Respell it, as ctx trim does.", message, mended=True)
-    if wire.demands.system_on_top and all(message.is_system for message in transcript.messages):
-        yield error("no-messages", "there is only a system prompt", "Add a user message.")
-    else:
-        yield from wire.rules(transcript, body_of(transcript.record), model)
+def findings(request: Request) -> Iterator[Finding]:
+    for rule in wire_of(request.transcript.format).rules:
+        yield from rule.find(request)
 
 
-def findings_as_written(transcript: Transcript, request: list[Json] | Json, model: Model) -> Iterator[Finding]:
-    """The findings on a request that was written from this transcript."""
-    wire = wire_of(transcript.format)
+def findings_as_written(request: Request, written: Any) -> Iterator[Finding]:
+    """The findings on the JSON that was written for this request."""
+    wire = wire_of(request.transcript.format)
     try:
-        written = read_record(request, Origin(transcript.id), None if wire.restate else wire.name)
+        read = read_record(written, Origin(request.transcript.id), None if wire.restate else wire.name)
     except CtxError as fault:
         yield error("no-messages", fault.cause, "Add a user message.")
     else:
-        yield from provider_findings(written, model)
+        yield from findings(request_of(read, request.model, request.alternate))
+
+
+def repaired(request: Request, phase: Phase) -> tuple[Request, list[Repair]]:
+    """The request after the repairs of this phase, and those repairs. Each rule sees the work of the ones before."""
+    made: list[Repair] = []
+    for rule in wire_of(request.transcript.format).rules:
+        found = (finding.repair for finding in rule.find(request)) if rule.repairs == phase else ()
+        if repairs := {repair.step: repair for repair in found if isinstance(repair, Repair)}:
+            steps = [new for old in request.steps for new in (repairs[old].replacement if old in repairs else [old])]
+            request = replace(request, steps=steps)
+            made += repairs.values()
+    return request, made
 
 
 def entry_numbers(transcript: Transcript) -> dict[Message, int]:

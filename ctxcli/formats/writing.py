@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ctxcli.core.transcript import Json, Step, Transcript
-from ctxcli.formats.cache_marks import with_marks_moved
 from ctxcli.formats.recognise import body_key, body_of, entries_key, format_of
 from ctxcli.formats.registry import wire_of
 from ctxcli.formats.style import Style
@@ -22,8 +21,7 @@ def write(
 ) -> list[Json] | Json:
     """`max_output` replaces the output limit. `model` goes into a request whose log names none."""
     shape, wire = shape or transcript.shape, wire_of(transcript.format)
-    messages = with_marks_moved(transcript.messages, [message for step in steps for message in step.messages], wire)
-    messages = [sent for message in messages for sent in (*message.ties.unseen, message)]
+    messages = [sent for step in steps for message in step.messages for sent in (*message.ties.unseen, message)]
     body: Json = dict(body_of(transcript.record))
     key = entries_key(body) or wire.key
     if shape == "request":

@@ -12,9 +12,9 @@ from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.layout import read_note
 from ctxcli.engine.notes.memory import Chooser, whole_quote
+from ctxcli.engine.ordering import in_time_order
 from ctxcli.engine.services import StoredQuote
 from ctxcli.engine.settings import Settings
-from ctxcli.engine.stages.order import in_time_order
 from ctxcli.memory import Store
 from ctxcli.memory.keeping import Keeper
 from ctxcli.memory.recall import recall

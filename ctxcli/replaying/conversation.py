@@ -96,7 +96,8 @@ class Conversation:
     def turns_to_trim(self, options: Settings) -> list[int]:
         """The numbers of the turns whose request these options may change."""
         always = options.pipeline.limits or options.adds
-        return [turn.number for turn in self.turns if always or turn.tokens > (options.max_tokens or 0)]
+        most = options.max_tokens if isinstance(options.max_tokens, int) else 0
+        return [turn.number for turn in self.turns if always or turn.tokens > most]
 
     def overflows(self, turn: ReplayTurn, tokens: int) -> bool:
         """Whether so much input is over the model's limit. What was billed did fit, unless the user sets the limit."""

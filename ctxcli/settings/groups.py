@@ -30,7 +30,9 @@ class StrategySettings(Group):
     strategy: str | list[Any] = setting(
         "auto", "A preset, a chain such as mask+summary, one from ctx.toml, or MODULE:CLASS.", "NAME", short="-s"
     )
-    max_tokens: int | None = setting(None, "The budget. Default: what the model's window allows.", "N", least=1)
+    max_tokens: int | Literal["auto"] | None = setting(
+        None, "The budget, or auto to cut whenever that pays. Default: what the model's window allows.", "N", least=1
+    )
     model: str | None = setting(None, "Default: the log's own model.", "NAME", short="-m")
     stable: bool = setting(False, "Cut seldom and deep, to keep the prompt cache.", negatable=True)
 

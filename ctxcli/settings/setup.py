@@ -97,7 +97,7 @@ class TrimSetup:
         changes = {name: getattr(shaping, name) for name in given}
         additions = _additions(shaping, Config())
         changes |= {field: additions[field] for name, field in _ADDITIONS.items() if name in given}
-        options = replace(settings, max_tokens=budget, **changes)
+        options = replace(settings, max_tokens=budget, stable=settings.stable or budget == "auto", **changes)
         return replace(self, memory=memory, options=options)
 
     def trim(self, transcript: Transcript) -> TrimResult:
@@ -129,7 +129,7 @@ def trim_options(
         **vars(shaping) | _additions(shaping, config),
         strategy=find_strategy(chosen.strategy, config),
         max_tokens=chosen.max_tokens,
-        stable=chosen.stable,
+        stable=chosen.stable or chosen.max_tokens == "auto",
         moment=_moment(shaping.now),
         anchors=_anchors(shaping.anchor or (), config),
         intents=_intents(config),
@@ -162,8 +162,8 @@ _ADDITIONS = {"pin": "pins", "instruction": "instruction", "docs": "passages"}  
 def _additions(shaping: ShapingSettings, config: Config) -> dict[str, Any]:
     return {
         "pins": _pins(shaping.pin or (), config),
-        "instruction": _whole(shaping.instruction or "").strip() or None,
-        "passages": tuple(read_passages(shaping.docs or ())),
+        "instruction": None if shaping.instruction is None else _whole(shaping.instruction).strip(),
+        "passages": None if shaping.docs is None else tuple(read_passages(shaping.docs)),
     }
 
 

@@ -77,7 +77,10 @@ def test_accepted(ctx, value):
         (responses(HI, function_output("a", "1")), "orphan-result"),
         (responses(HI, function_call("a"), HI), "unanswered-call"),
         (responses(HI, reasoning(), HI), "reasoning-alone"),
-        (responses(HI, {"type": "reasoning", "id": "rs_1"}, assistant("Yes"), store=False), "reasoning-not-stored"),
+        (
+            responses(HI, {"type": "reasoning", "id": "rs_1", "summary": []}, assistant("Yes"), store=False),
+            "reasoning-not-stored",
+        ),
         (claude(), "no-messages"),
         (claude(user([text(" "), text("Hi")])), "empty-content"),
         (claude(HI, assistant("It is ")), "prefill"),

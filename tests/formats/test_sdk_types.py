@@ -84,7 +84,7 @@ def test_every_openai_part_is_text_or_media(key, union):
 
 def test_every_role_and_field_of_a_request_is_known():
     roles = {example(fields_of(shape)["role"]) for shape in options(ChatCompletionMessageParam)}
-    assert roles == set(chat.FORMAT.roles)
+    assert roles == set(chat.ROLES)
     assert fields_of(CompletionCreateParamsBase).keys() - chat.FORMAT.fields == set()
     assert fields_of(ResponseCreateParamsBase).keys() - responses.FORMAT.fields == set()
     assert fields_of(MessageCreateParamsBase).keys() - anthropic.FORMAT.fields == set()

@@ -109,7 +109,7 @@ def least_tokens(request):
     return 3 + 4 * len(request["messages"]) + sum(toktok.batch_count(texts, "o200k_base", threads=1))
 
 
-def check_accepted(before, after):
+def check_accepted(before, after, stable=False):
     """Promise 2."""
     sent = pieces(after)
     waiting, previous = [], None
@@ -130,7 +130,8 @@ def check_accepted(before, after):
     elif "contents" in after or after.get("model", "").startswith("claude"):
         assert dialogue[0].role == "user"
         _check_turns(dialogue, calls_need_a_user="contents" in after)
-    if after.get("model") == "claude-sonnet-5-5":
+    # With --stable, thinking made since the last cut is valid. test_whole_conversations.py checks that.
+    if after.get("model") == "claude-sonnet-5-5" and not stable:
         logged = pieces(before)
         for index, piece in enumerate(sent):
             assert piece.kind != "thought" or sent[:index] == logged[:index], "thinking after an edit"

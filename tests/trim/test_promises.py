@@ -46,7 +46,7 @@ def check_promises(request, strategy, share, extras=(), in_order=True):
     assert counted(trimmed) <= budget
     if trimmed.get("model") == "gpt-4o":
         assert checker.least_tokens(trimmed) <= budget
-    checker.check_accepted(request, trimmed)
+    checker.check_accepted(request, trimmed, "--stable" in extras)
     checker.check_kept(request, trimmed, done.err)
     checker.check_nothing_silent(request, trimmed, done.err)
     assert run_ctx(*command, stdin=request).out == done.out

@@ -12,7 +12,7 @@ from ctxcli.engine.stage import Stage
 from ctxcli.engine.stages.mask import MARKER_TOKENS, masked
 from ctxcli.engine.view import View
 
-_MOST_FOR_USER = 0.6  # of the room; the longest messages, which do not fit in it, are shortened
+_MOST_FOR_USER = 0.8  # of the room; the longest messages, which do not fit in it, are shortened
 _LEVELS = range(1 << 24)
 
 

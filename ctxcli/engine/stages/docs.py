@@ -2,21 +2,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctxcli.core.markers import HEADINGS, Note
-from ctxcli.core.transcript import Step
 from ctxcli.engine.edits import AddNote, Drop, Edit, Hold, Report
 from ctxcli.engine.items import ItemKind
-from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.language import chinese_lead
 from ctxcli.engine.notes.search import Document, Index
 from ctxcli.engine.notes.terms import terms
-from ctxcli.engine.settings import Passage, Settings
+from ctxcli.engine.settings import Passage
 from ctxcli.engine.squeeze import LONG
-from ctxcli.engine.stage import Addition, option
+from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.view import View
 
 
 @dataclass(frozen=True)
-class Docs(Addition):
+class Docs(Stage):
     """Gives retrieved passages (--docs, or messages of type `retrieved`) a budget of their own. The lowest `score` goes
     first, and unscored ones are ranked against the question. It joins any strategy when there are passages.
 
@@ -27,19 +25,14 @@ class Docs(Addition):
     share: float = option(0.3, "share of the budget for passages", most=1)
     max_tokens: int | None = option(None, "tokens for passages, instead of a share")
 
-    def add(self, view: View) -> list[Edit]:
+    def passages(self, view: View) -> list[Edit]:
+        """The note that holds the best of the passages from --docs."""
         if not (passages := view.settings.passages):
             return []
         no_room = Report("no passage fits the documents' budget; raise --docs-tokens or --max-tokens")
         return [self._note(view, passages) or no_room]
 
-    def allowance(self, prompt: View) -> int:
-        return self._room(prompt) if prompt.settings.passages else 0
-
-    def without_earlier(self, steps: Sequence[Step], given: Settings, memo: Memo) -> Sequence[Step]:
-        return [item.step for item in memo.items(steps) if item.note is not Note.DOCUMENTS] if given.passages else steps
-
-    def _room(self, view: View) -> int:
+    def room(self, view: View) -> int:
         if self.max_tokens is not None:
             return max(0, min(self.max_tokens, view.room))
         return max(0, min(int(self.share * view.target), int(max(self.share, 0.5) * view.room)))
@@ -51,7 +44,7 @@ class Docs(Addition):
         if not items or view.excess <= 0:
             return []
         passages = tuple(Passage(item.head.text, item.head.log.score) for item in items)
-        room, kept, dropped = self._room(view), [], []
+        room, kept, dropped = self.room(view), [], []
         for item in (items[index] for index in _best_first(passages, view.query)):
             if item.tokens <= room:
                 room -= item.tokens
@@ -61,7 +54,7 @@ class Docs(Addition):
         return [Drop(dropped, "ranked too low for the documents' budget"), Hold(kept)]
 
     def _note(self, view: View, passages: tuple[Passage, ...]) -> AddNote | None:
-        memo, allowance = view.memo, self._room(view)
+        memo, allowance = view.memo, self.room(view)
         blocks = [f"{Note.DOCUMENTS.value} {HEADINGS[Note.DOCUMENTS][chinese_lead(view.query[:100]) > 0]}"]
         room = allowance - memo.note_tokens(Note.DOCUMENTS, blocks[0])
         for index in memo.once(_best_first, passages, view.query):

@@ -47,6 +47,8 @@ def before_last_turns(view: View, turns: int) -> list[Item]:
     if len(steps) > max(turns, 1):
         return _unprotected(view, earlier + steps[: len(steps) - turns])
     wanted = turns - bool(steps)
+    if sum(any(item.kind is ItemKind.ASSISTANT and not item.fixed for item in unit) for unit in earlier) <= wanted:
+        return []
     while earlier and wanted > 0:
         wanted -= any(item.kind is ItemKind.ASSISTANT for item in earlier.pop())
     return _unprotected(view, earlier)
@@ -57,9 +59,9 @@ def _before_last_messages(view: View, limit: int) -> list[Item]:
         return []
     *earlier, current = view.exchanges
     opener, steps = split_exchange(current)
-    limit -= len(opener)
+    limit -= len(opener) + sum(len(i.sizes) for i in view.dialogue if i.position in view.held and i not in opener)
     outside = earlier + steps
-    while outside and (limit := limit - sum(len(item.sizes) for item in outside[-1])) >= 0:
+    while outside and (limit := limit - sum(len(i.sizes) for i in outside[-1] if i.position not in view.held)) >= 0:
         outside.pop()
     return _unprotected(view, outside)
 

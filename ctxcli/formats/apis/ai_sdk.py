@@ -5,8 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ctxcli.core.envelope import Demands
-from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning, Role, Transcript
+from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning, Role
 from ctxcli.formats.apis.responses import Instructions, read_instructions
 from ctxcli.formats.content import Content, PartKind, as_parts, is_text, with_arguments
 from ctxcli.formats.distant_results import with_distant_results
@@ -24,12 +23,15 @@ from ctxcli.formats.fields import (
     role_of,
     without,
 )
-from ctxcli.formats.finding import Finding, blocks_of, error
+from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error
 from ctxcli.formats.format import Match, Sample, Wire
 from ctxcli.formats.media import media_of
+from ctxcli.formats.shared_rules import (
+    USUAL_RULES,
+    known_roles,
+)
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import Share, content_of, logged_turn, one_turn, turn_of
-from ctxcli.pricing import Model
 
 _TOOL_PARTS = field_names("tool-call tool-result tool-approval-request tool-approval-response")
 _MEDIA_PARTS = field_names("image file media image-data image-url image-file-id file-data file-url file-id")
@@ -209,9 +211,9 @@ def _with_cache_mark(message: Message, mark: Json) -> Message | None:
     return replace(message, raw=share)
 
 
-def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
+def _parts_in_place(request: Request) -> Iterator[Finding]:
     asked: set[str] = set()
-    for message in transcript.messages:
+    for message in request.messages:
         for part in blocks_of(message) if isinstance(message.raw, Share) else ():
             kind, approval = part.get("type"), str(part.get("approvalId"))
             if kind == "tool-approval-request":
@@ -232,9 +234,7 @@ FORMAT = Wire(
     recognise=_recognise,
     read=read,
     settings=_settings,
-    rules=_rules,
-    roles=("system", "user", "assistant", "tool"),
-    demands=Demands(signed_thinking=True),
+    rules=(*USUAL_RULES, known_roles("system", "user", "assistant", "tool"), Rule(_parts_in_place)),
     write=write,
     fields=_FIELDS,
     with_output_limit=lambda body, limit: {**body, "maxTokens" if "maxTokens" in body else "maxOutputTokens": limit},

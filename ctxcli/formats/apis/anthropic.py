@@ -1,16 +1,18 @@
 """Anthropic Messages."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from ctxcli.core.envelope import Demands
-from ctxcli.core.markers import note_of
-from ctxcli.core.transcript import Call, Json, LogFields, Message, Transcript
+from ctxcli.core.markers import CUT, note_of
+from ctxcli.core.transcript import Call, Json, LogFields, Message, Step
 from ctxcli.formats.content import (
     EMPTY_BUT_VALID,
+    MOST_CACHE_MARKS,
     Content,
     as_parts,
     fresh,
@@ -22,9 +24,40 @@ from ctxcli.formats.content import (
 )
 from ctxcli.formats.distant_results import with_distant_results
 from ctxcli.formats.entries import LOG_KEYS, Entries, refuse_stray_text
-from ctxcli.formats.fields import Malformed, append_text, arguments_text, child, field_names, required, role_of, without
-from ctxcli.formats.finding import Finding, blocks_of, error, has_split_results, warning, wires_of
+from ctxcli.formats.fields import (
+    Malformed,
+    append_text,
+    arguments_text,
+    child,
+    children,
+    field_names,
+    json_text,
+    required,
+    role_of,
+    without,
+)
+from ctxcli.formats.finding import (
+    Finding,
+    Repair,
+    Request,
+    Rule,
+    blocks_of,
+    error,
+    has_split_results,
+    warning,
+    wires_of,
+)
 from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.shared_rules import (
+    ALTERNATION,
+    empty_messages,
+    known_roles,
+    only_system,
+    opening_reply,
+    reply_before,
+    tool_pairs,
+    user_turn_before,
+)
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import (
     Share,
@@ -37,7 +70,6 @@ from ctxcli.formats.turns import (
     turn_of,
     with_content,
 )
-from ctxcli.pricing import Model
 from ctxcli.pricing.families import family_of
 
 # Every type of block, by how it is handled. One that is not listed is anchored.
@@ -69,7 +101,8 @@ _CHAT_FIELDS = field_names(
 _DEFAULT_OUTPUT = 2000  # a limit is required, and this is the room that the budget reserves without one
 _ID = re.compile(r"[A-Za-z0-9_-]+")
 _BLOCK_ROLES = {"tool_use": "assistant", "tool_result": "tool"}
-_MOST_CACHE_MARKS = 4
+_WEB_RESULT = "web_search_result"
+_IMAGES_AT_A_TIME = 20  # removing one at each turn would break the cache at each turn
 _NO_PREFILL_FROM = 4.7
 _LONGEST_EDGE, _LONGEST_EDGE_AMONG_MANY, _MANY_IMAGES = 8000, 2000, 20
 
@@ -101,6 +134,7 @@ def read(entries: Entries, body: Json) -> list[Message]:
         messages += read_turn(turn, entries.line, entries.log_fields(turn))
     if messages and _is_empty_prefill(messages[-1], body):
         messages[-1] = replace(messages[-1], texts=(), opaque=EMPTY_BUT_VALID).tied(links=("so that no note follows",))
+    messages = _with_loaded_tools(messages, body.get("tools"))
     messages = with_distant_results(messages, _continues(body), is_interim=_is_running)
     return [*read_system(body.get("system"), "'system'", entries.line), *_as_the_model_sees_them(messages)]
 
@@ -191,15 +225,15 @@ def _continues(body: Json) -> bool:
     return child(body, "thread").get("type") == "continue"
 
 
-def _settings(body: Json) -> Json:
-    """A deferred tool enters the prompt once a message has loaded it by name."""
-    tools = body.get("tools")
-    if isinstance(tools, list) and any(isinstance(tool, dict) and tool.get("defer_loading") for tool in tools):
-        loaded = set(_loaded_tools(body.get("messages")))
-        tools = [
-            without(t, "defer_loading") if isinstance(t, dict) and str(t.get("name")) in loaded else t for t in tools
-        ]
-    return {**body, "tools": tools}
+def _with_loaded_tools(messages: list[Message], tools: Any) -> list[Message]:
+    """A deferred tool enters the prompt at the message that loads it, so the size of what came before stays."""
+    listed = (tool for tool in tools if isinstance(tool, dict)) if isinstance(tools, list) else ()
+    deferred = {str(tool.get("name")): tool for tool in listed if tool.get("defer_loading")}
+    for index, message in enumerate(messages) if deferred else ():
+        names = _loaded_tools(blocks_of(message)) if message.opaque else ()
+        if loaded := [json_text(deferred[name]) for name in names if name in deferred]:
+            messages[index] = replace(message, opaque=(*message.opaque, *loaded))
+    return messages
 
 
 def _loaded_tools(messages: Any) -> Iterator[str]:
@@ -313,41 +347,101 @@ def _with_cache_mark(message: Message, mark: Json) -> Message | None:
     return with_content(message, content) if content else None
 
 
-def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
-    messages = transcript.messages
-    is_sent = transcript.format == "anthropic" and FORMAT.is_request(body)
-    spoken = [message for message in messages if not message.is_system]
-    if is_sent and "max_tokens" not in body:
+def _is_sent(request: Request) -> bool:
+    """Whether this is a body for the API, and not a log's record of a conversation."""
+    return request.transcript.format == "anthropic" and FORMAT.is_request(request.body)
+
+
+def _output_limit(request: Request) -> Iterator[Finding]:
+    if _is_sent(request) and "max_tokens" not in request.body:
         yield warning("max-tokens", "the request has no 'max_tokens'", "Add it before sending.")
-    if spoken[0].role == "assistant" and not spoken[0].ties.leads:
-        yield warning("first-message", "the first message is a reply", "Start on a user message.", spoken[0])
-    if transcript.record:  # bare messages have nowhere else to put a system prompt
-        yield from system_messages(messages, model)
-    yield from _blocks(messages)
-    yield from _server_pairs(messages, transcript.envelope.continues)
-    if transcript.format == "anthropic":  # Claude Code logs each result by itself, but sends them together
-        yield from split_results(transcript)
-    yield from _ending(transcript, model, is_sent)
-    yield from _limits(messages, body, model)
 
 
-def system_messages(messages: list[Message], model: Model) -> Iterator[Finding]:
-    misplaced = misplaced_system(messages, model.name)
-    for message in messages:
+def system_messages(request: Request) -> Iterator[Finding]:
+    if not request.body:  # bare messages have nowhere else to put a system prompt
+        return
+    misplaced = misplaced_system(request.messages, request.model.name)
+    for message in request.messages:
         if message in misplaced and wires_of(message):
-            problem = f"{model.name} takes no system message here"
-            yield error("system-role", problem, "Move it to 'system', as ctx trim does.", message, mended=True)
+            problem = f"{request.model.name} takes no system message here"
+            yield error("system-role", problem, "Move it to 'system', as ctx trim does.", message, "on writing")
 
 
-def split_results(transcript: Transcript) -> Iterator[Finding]:
-    for step in filter(has_split_results, transcript.steps):
+def system_between_turns(request: Request) -> Iterator[Finding]:
+    """A system message that changes settings cannot move to the top, so a trim leaves turns on both sides of it."""
+    before = None
+    for step in request.steps:
+        head = step.messages[0]
+        if head.is_system and not head.ties.anchored:
+            continue
+        is_too_early = head.is_system and before in (None, "assistant")
+        if (is_too_early or (head.role == "user" and before == "system")) and step in request.seams:
+            problem = "a system message must follow a user turn and precede a reply"
+            repair = user_turn_before(step) if is_too_early else reply_before(step)
+            yield error("system-role", problem, "Add the missing turn.", head, repair)
+        before = "system" if head.is_system else step.messages[-1].role
+
+
+def split_results(request: Request) -> Iterator[Finding]:
+    if request.transcript.format not in ("anthropic", "bedrock"):  # an application's log has each result by itself
+        return
+    for step in filter(has_split_results, request.steps):
         problem = "the results of these calls are spread over several messages"
-        yield error("split-results", problem, "Put them all in the next message, as ctx trim does.", step.head, True)
+        fix = "Put them all in the next message, as ctx trim does."
+        yield error("split-results", problem, fix, step.head, "on writing")
 
 
-def _blocks(messages: list[Message]) -> Iterator[Finding]:
+def _citations(request: Request) -> Iterator[Finding]:
+    """A citation names its source by address or by number, so the source must be there, and under that number."""
+    citing = {step for step in request.steps if step.head.role == "assistant" and request.once(_cites, step)}
+    if not citing or request.transcript.envelope.continues:
+        return
+    logged = _sources(request.transcript.messages)
+    kept = _sources(request.messages)
+    for step in (step for step in request.steps if step in citing):
+        blocks = [_with_valid_citations(block, logged, kept) for block in step.head.raw.content]
+        if blocks != step.head.raw.content:
+            mended = Step((step.head.edited(raw=Share(step.head.raw.turn, blocks)), *step.results))
+            repair = Repair(step, (mended,), "repaired", "its citations follow the sources that are left")
+            fix = "Restore the source, or remove the citation, as ctx trim does."
+            yield error("citation", "a citation's source is not in the request", fix, step.head, repair)
+
+
+def _cites(step: Step) -> bool:
+    return any(block.get("citations") and is_text(block) for block in blocks_of(step.head))
+
+
+def _sources(messages: Sequence[Message]) -> dict[str, list[Json]]:
+    """The documents and search results that can be cited, in order, by their type."""
+    found: dict[str, list[Json]] = {kind: [] for kind in ("document", "search_result", _WEB_RESULT)}
+    pending: list[Any] = [blocks_of(each) for message in messages for each in (*message.ties.unseen, message)][::-1]
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += reversed(value)
+        elif isinstance(value, dict) and str(value.get("type")) in found:
+            found[value["type"]].append(value)
+        elif isinstance(value, dict):
+            pending.append(value.get("content"))
+    return found
+
+
+def _with_valid_citations(block: Any, logged: dict[str, list[Json]], kept: dict[str, list[Json]]) -> Any:
+    if not (isinstance(block, dict) and isinstance(block.get("citations"), list) and block["citations"]):
+        return block
+    valid = []
+    for citation in children(block, "citations"):
+        kind = "document" if "document_index" in citation else "search_result"
+        if (number := citation.get(f"{kind}_index")) is not None:
+            source = next((source for index, source in enumerate(logged[kind]) if index == number), None)
+            valid += [{**citation, f"{kind}_index": index} for index, other in enumerate(kept[kind]) if other is source]
+        elif "encrypted_index" not in citation or any(r.get("url") == citation.get("url") for r in kept[_WEB_RESULT]):
+            valid.append(citation)
+    return {**block, "citations": valid} if valid else without(block, "citations")
+
+
+def _blocks(request: Request) -> Iterator[Finding]:
     seen: set[str] = set()
-    for message in messages:
+    for message in request.messages:
         for call in message.calls:
             if call.id in seen or not _ID.fullmatch(call.id):
                 fault = "is used twice" if call.id in seen else "has characters other than letters, digits, _ and -"
@@ -371,13 +465,14 @@ def _blocks(messages: list[Message]) -> Iterator[Finding]:
                 yield error("call-arguments", problem, "Pass the arguments as an object.", message)
         if message.role == "user" and _has_text_before_results(message):
             problem = "other content comes before a tool result"
-            yield error("result-order", problem, "Put the results first, as ctx trim does.", message, mended=True)
+            yield error("result-order", problem, "Put the results first, as ctx trim does.", message, "on writing")
         if message.role == "tool" and _has_blank_block(message.raw.content.get("content")):
             problem = "a text block in a tool result is empty or only white space"
             yield error("empty-content", problem, "Remove the block.", message)
 
 
-def _server_pairs(messages: list[Message], continues: bool) -> Iterator[Finding]:
+def _server_pairs(request: Request) -> Iterator[Finding]:
+    messages, continues = request.messages, request.transcript.envelope.continues
     called: set[str] = set()
     for message in () if continues else [each for m in messages for each in (*m.ties.unseen, m)]:
         for block in blocks_of(message) if message.role == "assistant" else ():
@@ -401,39 +496,67 @@ def _has_text_before_results(message: Message) -> bool:
     return are_results != sorted(are_results, reverse=True)
 
 
-def _ending(transcript: Transcript, model: Model, is_sent: bool) -> Iterator[Finding]:
-    step = transcript.steps[-1]
+def _ending(request: Request) -> Iterator[Finding]:
+    step, model = request.steps[-1], request.model
     last = step.messages[-1]
     closing = str(blocks[-1].get("type")) if last.role == "assistant" and (blocks := blocks_of(last)) else ""
     if closing in SERVER_CALLS or closing.endswith("_tool_result") or closing == "compaction":
         return  # the server paused its turn, which is sent back as it is
-    prefill = error if is_sent else warning
+    prefill = error if _is_sent(request) else warning
     if last.role == "assistant" and model.provider == "anthropic" and model.family.version >= _NO_PREFILL_FROM:
         problem = f"the conversation ends on an assistant message, which {model.name} does not take"
         yield prefill("prefill", problem, "Add the next user message before sending it.", last)
     elif last.role == "assistant" and not last.calls and last.texts and last.texts[-1][-1:].isspace():
         problem = "the final assistant message ends in white space"
         yield prefill("prefill", problem, "Strip it, or add the next user message.", last)
-    elif step.results and transcript.envelope.thinking and not _thought_this_turn(transcript):
+    elif step.results and request.transcript.envelope.thinking and not _thought_this_turn(request.messages):
         problem = "thinking is on, but the pending tool call comes with no thinking block"
         yield warning("thinking-missing", problem, "Send back the block, if there was one.", step.head)
 
 
-def _thought_this_turn(transcript: Transcript) -> bool:
-    turning_points = (m for m in reversed(transcript.messages) if m.reasoning or m.role == "user")
-    return bool(next(turning_points, transcript.steps[-1].head).reasoning)
+def _thought_this_turn(messages: Sequence[Message]) -> bool:
+    turning_points = (m for m in reversed(messages) if m.reasoning or m.role == "user")
+    return bool(next(turning_points, messages[-1]).reasoning)
 
 
-def _limits(messages: list[Message], body: Json, model: Model) -> Iterator[Finding]:
-    tools = body["tools"] if isinstance(body.get("tools"), list) else []
-    holders = [body, *tools, *(block for message in messages for block in blocks_of(message))]
-    marks = sum(isinstance(holder, dict) and bool(holder.get("cache_control")) for holder in holders)
-    if marks > _MOST_CACHE_MARKS:
-        problem = f"there are {marks} cache_control marks, and at most {_MOST_CACHE_MARKS} are allowed"
+def _cache_marks(request: Request) -> Iterator[Finding]:
+    body, blocks = request.body, [block for message in request.messages for block in blocks_of(message)]
+    holders = [*(body["tools"] if isinstance(body.get("tools"), list) else []), *blocks, body]
+    marks = [holder["cache_control"] for holder in holders if isinstance(holder, dict) and holder.get("cache_control")]
+    if len(marks) > MOST_CACHE_MARKS:
+        problem = f"there are {len(marks)} cache_control marks, and at most {MOST_CACHE_MARKS} are allowed"
         yield error("cache-marks", problem, "Remove those on the oldest messages.")
-    images = [(media, message) for message in messages for media in message.media if media.kind == "image"]
-    if len(images) > (most := 600 if (model.window or 0) > 200_000 else 100):
-        yield error("images", f"there are {len(images)} images, and at most {most} are allowed", "Drop some.")
+    last_an_hour = [isinstance(mark, dict) and mark.get("ttl") == "1h" for mark in marks]
+    if last_an_hour != sorted(last_an_hour, reverse=True):
+        problem = "a one-hour cache_control mark comes after a five-minute one"
+        yield error("cache-marks", problem, "Put the longer lifetimes first.")
+
+
+def _image_count(request: Request) -> Iterator[Finding]:
+    """The oldest pictures go. Those of the last step are what the model is being asked about."""
+    counts = {step: _images_in(step) for step in request.steps if any(m.media for m in step.messages)}
+    total, most = sum(counts.values()), 600 if (request.model.window or 0) > 200_000 else 100
+    to_remove = math.ceil((total - most) / _IMAGES_AT_A_TIME) * _IMAGES_AT_A_TIME
+    problem = f"there are {total} images, and at most {most} are allowed"
+    for step in (step for step, count in counts.items() if count and to_remove > 0):
+        repair = None
+        if step is not request.steps[-1] and not any(message.log.pinned for message in step.messages):
+            to_remove -= counts[step]
+            repair = Repair(step, (request.once(_without_images, step),), "shortened", problem)
+        yield error("images", problem, "Drop the oldest, as ctx trim does.", step.head, repair)
+
+
+def _images_in(step: Step) -> int:
+    return sum(media.kind == "image" for message in step.messages for media in message.media)
+
+
+def _without_images(step: Step) -> Step:
+    marker = f"{CUT} attachments]"
+    return Step(tuple(m.edited(media=(), texts=(*m.texts, marker)) if m.media else m for m in step.messages))
+
+
+def _image_sizes(request: Request) -> Iterator[Finding]:
+    images = [(media, message) for message in request.messages for media in message.media if media.kind == "image"]
     edge = _LONGEST_EDGE_AMONG_MANY if len(images) > _MANY_IMAGES else _LONGEST_EDGE
     for image, message in images:
         if max(image.width or 0, image.height or 0) > edge:
@@ -448,20 +571,22 @@ FORMAT = Wire(
     key="messages",
     recognise=_recognise,
     read=read,
-    settings=_settings,
     continues=_continues,
     reply=_reply,
     assemble=_assemble,
-    rules=_rules,
-    roles=("system", "developer", "user", "assistant"),
-    demands=Demands(
-        user_first=True,
-        system_between_turns=True,
-        no_blank_text=True,
-        system_on_top=True,
-        merges_replies=True,
-        signed_thinking=True,
+    rules=(
+        Rule(partial(tool_pairs, merges_replies=True), repairs="log"),
+        Rule(partial(empty_messages, refuses_blank_text=True), repairs="log"),
+        Rule(system_between_turns, repairs="request"),
+        Rule(opening_reply, repairs="request"),
+        ALTERNATION,
+        Rule(_image_count, repairs="request"),
+        Rule(_citations, repairs="request"),
+        known_roles("system", "developer", "user", "assistant"),
+        *map(Rule, (only_system, _output_limit, system_messages, _blocks, _server_pairs, split_results)),
+        *map(Rule, (_ending, _cache_marks, _image_sizes)),
     ),
+    hoists_system=True,
     write=write,
     fields=_FIELDS,
     required={"max_tokens": _DEFAULT_OUTPUT},

@@ -4,12 +4,17 @@ import base64
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from ctxcli.core.envelope import Demands
-from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning, Transcript
-from ctxcli.formats.apis.anthropic import misplaced_system, split_results, system_messages
+from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning
+from ctxcli.formats.apis.anthropic import (
+    misplaced_system,
+    split_results,
+    system_between_turns,
+    system_messages,
+)
 from ctxcli.formats.apis.chat import function_names
 from ctxcli.formats.content import Content, PartKind, as_parts, text_part, with_arguments
 from ctxcli.formats.entries import Entries, number, refuse_stray_text
@@ -26,9 +31,16 @@ from ctxcli.formats.fields import (
     required,
     role_of,
 )
-from ctxcli.formats.finding import Finding, blocks_of, error, wires_of
+from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error, wires_of
 from ctxcli.formats.format import Match, Sample, Wire
 from ctxcli.formats.media import media_of
+from ctxcli.formats.shared_rules import (
+    TOOL_PAIRS,
+    empty_messages,
+    known_roles,
+    only_system,
+    opening_reply,
+)
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import (
     Share,
@@ -244,34 +256,32 @@ def _with_cache_mark(message: Message, mark: Json) -> Message | None:
     return with_content(message, [*blocks, mark]) if blocks and _sort(blocks[-1]) != "reasoning" else None
 
 
-def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
-    messages, config = transcript.messages, child(body, "toolConfig")
-    spoken = [message for message in messages if not message.is_system]
-    if spoken[0].role == "assistant":
-        yield error("first-message", "the first message is a reply", "Start on a user message.", spoken[0])
-    yield from system_messages(messages, model) if body else ()
+def _tool_config(request: Request) -> Iterator[Finding]:
+    body, messages, config = request.body, request.messages, child(request.body, "toolConfig")
     if "toolConfig" in body and not config.get("tools"):
         yield error("tool-config", "'toolConfig' lists no tools", "List them, or leave the field out.")
     elif body and not config and (caller := next((message for message in messages if message.calls), None)):
         yield error("tool-config", "there are tool blocks but no 'toolConfig'", "Define the tools.", caller)
-    yield from function_names(transcript)
-    yield from split_results(transcript)
+
+
+def _turns(request: Request) -> Iterator[Finding]:
+    spoken = [message for message in request.messages if not message.is_system]
     before = None
     for _, run in groupby(spoken, lambda message: id(turn_of(message))):
         turn = list(run)
         if _role(turn[0]) == before:
             problem = f"two {before} messages come in a row"
-            yield error("alternation", problem, "Join them, as ctx trim does.", turn[0], mended=True)
+            yield error("alternation", problem, "Join them, as ctx trim does.", turn[0], "on writing")
         before = _role(turn[0])
         yield from _turn_rules(turn[0], [block for message in turn for block in blocks_of(message)])
-    for message in messages:
-        yield from _message_rules(message, model)
+    for message in request.messages:
+        yield from _message_rules(message, request.model)
 
 
 def _turn_rules(first: Message, blocks: list[Json]) -> Iterator[Finding]:
     kinds, role = [_kind(block) for block in blocks], _role(first)
     if not isinstance(wires_of(first)[0].get("content"), list | None):
-        yield error("part-type", "'content' is not a list of blocks", 'Write [{"text": "..."}].', first, mended=True)
+        yield error("part-type", "'content' is not a list of blocks", 'Write [{"text": "..."}].', first, "on writing")
     misplaced = {"image", "document"} if role == "assistant" else {"toolUse", "reasoningContent"}
     for kind in sorted(misplaced.intersection(kinds)):
         yield error("block-role", f"the {role} message has a {kind} block", "Move it to the other role.", first)
@@ -306,16 +316,20 @@ FORMAT = Wire(
     settings=_settings,
     reply=_reply,
     assemble=_assemble,
-    rules=_rules,
-    roles=("user", "assistant", "system"),
-    demands=Demands(
-        user_first=True,
-        joins_turns=True,
-        system_between_turns=True,
-        no_blank_text=True,
-        system_on_top=True,
-        signed_thinking=True,
+    rules=(
+        TOOL_PAIRS,
+        Rule(partial(empty_messages, refuses_blank_text=True), repairs="log"),
+        Rule(system_between_turns, repairs="request"),
+        Rule(partial(opening_reply, is_refused=True), repairs="request"),
+        known_roles("user", "assistant", "system"),
+        Rule(only_system),
+        Rule(system_messages),
+        Rule(_tool_config),
+        Rule(function_names),
+        Rule(split_results),
+        Rule(_turns),
     ),
+    hoists_system=True,
     write=write,
     fields=_OWN_FIELDS | {"messages", "system", "serviceTier"},
     model_key="modelId",

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from ctxcli.core.markers import note_kind
-from ctxcli.core.transcript import SYNTHETIC, Call, Json, Media, Message, Reasoning, Transcript
+from ctxcli.core.transcript import SYNTHETIC, Call, Json, Media, Message, Reasoning, Step
 from ctxcli.formats.apis import anthropic
 from ctxcli.formats.content import (
     Content,
@@ -32,9 +33,15 @@ from ctxcli.formats.fields import (
     role_of,
     without,
 )
-from ctxcli.formats.finding import Finding, error, warning
+from ctxcli.formats.finding import Finding, Repair, Request, Rule, error, warning
 from ctxcli.formats.format import Match, Sample, Wire
 from ctxcli.formats.media import encoded_image, read_media
+from ctxcli.formats.shared_rules import (
+    ALTERNATION,
+    EMPTY_MESSAGES,
+    TOOL_PAIRS,
+    known_roles,
+)
 from ctxcli.formats.style import Style
 from ctxcli.pricing import Model
 from ctxcli.pricing.families import family_of
@@ -51,6 +58,8 @@ _FIELDS = OPENAI_FIELDS | field_names(
 )
 _FUNCTION_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _LONGEST_CALL_ID = 40
+_ONE_SYSTEM_MODELS = re.compile(r"qwen-?(?:3\.[5-9]|[4-9](?![\db]))")
+_THINKING_MODELS = re.compile(r"deepseek(?!-chat)|kimi-(?:k2-thinking|k2\.[5-9]|k[3-9])")  # unless it is turned off
 _LEGACY_CALL = f"{SYNTHETIC}function_call"
 _PLAIN_ROLES = ("user", "assistant", "system")
 _COMMON_KEYS = LOG_KEYS | {"role", "content", "name", "tool_calls", "tool_call_id"}
@@ -143,12 +152,17 @@ def _add_reply(raw: Json, content: Content) -> None:
     thought = raw.get("reasoning_content") or raw.get("reasoning")
     if thought and isinstance(thought, str):
         content.reasoning.append(Reasoning(thought))
-    elif not (content.texts or content.calls) and any(map(raw.get, _REASONING_KEYS)):
+    elif _is_signed(raw) or (not (content.texts or content.calls) and any(map(raw.get, _REASONING_KEYS))):
         content.reasoning.append(Reasoning())
     if refusal := optional(raw, "refusal", str):
         content.opaque.append(refusal)
     if child(raw, "audio"):  # the id of a spoken reply, which then needs no content
         content.media.append(Media("audio"))
+
+
+def _is_signed(reply: Json) -> bool:
+    """Whether a gateway has passed on thinking blocks, which Claude checks as it does in its own format."""
+    return bool(reply.get("thinking_blocks") or reply.get("reasoning_details"))
 
 
 def _reply(response: Json, entries: Entries) -> Message | None:
@@ -247,33 +261,54 @@ def _with_cache_mark(message: Message, mark: Json) -> Message | None:
     return replace(message, raw={**message.raw, "content": parts}) if parts else None
 
 
-def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
-    yield from function_names(transcript)
-    for message in transcript.messages:
-        yield from _chat_message(message, message.raw or {}, model)
-        if message.is_system and model.family.name.startswith(("o1-mini", "o1-preview")):
+def _messages(request: Request) -> Iterator[Finding]:
+    model = request.model
+    takes_system = not model.family.name.startswith(("o1-mini", "o1-preview"))
+    for message in request.messages:
+        raw = message.raw or {}
+        if type(raw.get("content")) is not str or "tool_calls" in raw:
+            yield from _chat_message(message, raw, model)
+        if not takes_system and message.is_system:
             problem = f"{model.name} takes no {message.role} message"
             yield error("system-role", problem, "Put its text in the first user message.", message)
-    if model.provider == "deepseek":
-        yield from _deepseek(transcript, body, model)
-    if model.name.lower().startswith("claude"):
-        yield from _meant_for_anthropic(transcript, body)
 
 
-def _meant_for_anthropic(transcript: Transcript, body: Json) -> Iterator[Finding]:
-    """A system message makes a body read as chat, though it may be the one mistake in an Anthropic request."""
-    messages = transcript.messages
-    if not messages[0].is_system or note_kind(messages[0]) or "max_tokens" not in body:
+def _one_system_message(request: Request) -> Iterator[Finding]:
+    """Qwen's chat template, from 3.5 on, takes a system message only at the start."""
+    if not _ONE_SYSTEM_MODELS.match(request.model.family.name):
         return
-    if anthropic.FORMAT.is_request(body) and not transcript.envelope.tools and not any(m.calls for m in messages):
+    first, *rest = request.steps
+    later = [step for step in rest if step.head.is_system]
+    # A note that joined the prompt would stay there for good, so it becomes the user's.
+    notes = [step for step in later if step.head.raw is None]
+    prompts = [step for step in later if step not in notes]
+    problem = f"{request.model.name} takes one system message, at the start"
+    fix = "Join them, as ctx trim does."
+    for step in later:
+        as_user = (Step((replace(step.head, role="user"),)),) if step in notes else ()
+        yield error("system-role", problem, fix, step.head, Repair(step, as_user, "moved", problem))
+    if prompts:
+        heads = [step.head for step in (first, *prompts) if step.head.is_system]
+        joined = Step((heads[0].edited(texts=("\n\n".join(head.text for head in heads),)),))
+        repair = Repair(first, (joined,) if first.head.is_system else (joined, first), "repaired", problem)
+        yield warning("system-role", "the system prompt belongs here", fix, first.head, repair)
+
+
+def _meant_for_anthropic(request: Request) -> Iterator[Finding]:
+    """A system message makes a body read as chat, though it may be the one mistake in an Anthropic request."""
+    messages, body = request.messages, request.body
+    if not request.model.name.lower().startswith("claude") or "max_tokens" not in body or body.get("tools"):
+        return
+    opens_with_prompt = messages[0].is_system and not note_kind(messages[0])
+    if opens_with_prompt and anthropic.FORMAT.is_request(body) and not any(m.calls for m in messages):
         problem = "this is checked as OpenAI chat because of its system message, which Anthropic's own API refuses here"
         fix = "If it is meant for that API, pass --format anthropic."
         yield warning("system-role", problem, fix, messages[0])
 
 
-def function_names(transcript: Transcript) -> Iterator[Finding]:
-    defined = [(tool.name, None) for tool in transcript.envelope.tools]
-    called = [(call.name, message) for message in transcript.messages for call in message.calls]
+def function_names(request: Request) -> Iterator[Finding]:
+    defined = [(tool.name, None) for tool in request.transcript.envelope.tools]
+    called = [(call.name, message) for message in request.messages for call in message.calls]
     for name, message in (*defined, *called):
         if not _FUNCTION_NAME.fullmatch(name):
             fix = "Use at most 64 letters, digits, _ and -."
@@ -286,13 +321,13 @@ def _chat_message(message: Message, raw: Json, model: Model) -> Iterator[Finding
         fix = 'Write it as {"type": "text", "text": "..."}, or pass --format bedrock if it is meant for Converse.'
         yield error("part-type", "a content part has no 'type'", fix, message)
     if message.role == "tool" and (content == [] or (content is None and raw.get("role") != "function")):
-        yield error("empty-content", "the tool result has no content", 'Give it "content": "".', message, mended=True)
+        yield error("empty-content", "the tool result has no content", 'Give it "content": "".', message, "on writing")
     elif message.calls and content == []:
-        yield error("empty-content", "the list of content parts is empty", "Make it null.", message, mended=True)
+        yield error("empty-content", "the list of content parts is empty", "Make it null.", message, "on writing")
     is_openai = model.provider == "openai"
     if raw.get("tool_calls") == [] and _needs_calls(model.name):
         fix = "Leave the field out, as ctx trim does."
-        yield error("empty-calls", "'tool_calls' is empty", fix, message, mended=True)
+        yield error("empty-calls", "'tool_calls' is empty", fix, message, "on writing")
     for call in (raw.get("tool_calls") or ()) if message.calls else ():
         function = call.get("function")
         if not call.get("id"):
@@ -307,20 +342,33 @@ def _chat_message(message: Message, raw: Json, model: Model) -> Iterator[Finding
             yield error("call-arguments", problem, "Encode the arguments as JSON text.", message)
 
 
-def _deepseek(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
-    """In thinking mode with tools, the reasoning behind earlier replies must come back."""
-    off = body.get("thinking") == {"type": "disabled"} or body.get("reasoning_effort") == "none"
-    if off or not transcript.envelope.tools or model.family.name == "deepseek-chat" or "/" in model.name:
+def _reasoning_content(request: Request) -> Iterator[Finding]:
+    """In thinking mode with tools, DeepSeek and Kimi need the reasoning behind earlier calls back."""
+    body, model = request.body, request.model
+    is_off = body.get("thinking") == {"type": "disabled"} or body.get("reasoning_effort") == "none"
+    thinks = _THINKING_MODELS.match(model.family.name) and not is_off
+    if not thinks or not request.transcript.envelope.tools or "/" in model.name:  # a router fills it in
         return
-    this_turn = True  # the documents demand it of every turn, but requests that lack it in earlier ones get through
-    for message in reversed(transcript.messages):
-        this_turn = this_turn and message.role != "user"
+    for message in request.messages:
         if message.role == "assistant" and "reasoning_content" not in (message.raw or {}):
-            problem = "the reply lacks its 'reasoning_content', which DeepSeek needs in thinking mode with tools"
+            problem = f"the reply lacks its 'reasoning_content', which {model.name} needs in thinking mode with tools"
             fix = 'Send it back as received, even if it is "", or turn thinking off.'
-            yield (error if this_turn and message.calls else warning)("reasoning-missing", problem, fix, message)
+            yield (error if message.calls else warning)("reasoning-missing", problem, fix, message)
 
 
+def _thought_signatures(request: Request) -> Iterator[Finding]:
+    """Gemini 3 checks the first call of each reply since the last user message, as in its own format."""
+    model = request.model
+    if not model.name.lower().removeprefix("models/").startswith("gemini") or model.family.version < 3:
+        return  # a router has its own place for the signatures
+    for message in takewhile(lambda message: message.role != "user", reversed(request.messages)):
+        first: Json | None = next(iter(message.raw.get("tool_calls") or ()), {}) if message.calls else None
+        if first is not None and not (first.get("extra_content") or first.get("provider_specific_fields")):
+            problem = f"the call has no signature in 'extra_content', which {model.name} needs in the current turn"
+            yield error("thought-signature", problem, "Send the call back as received.", message)
+
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 FORMAT = Wire(
     name="openai-chat",
     title="OpenAI chat",
@@ -331,8 +379,14 @@ FORMAT = Wire(
     read=read,
     reply=_reply,
     assemble=_assemble,
-    rules=_rules,
-    roles=("system", "developer", "user", "assistant", "tool", "function"),
+    rules=(
+        TOOL_PAIRS,
+        EMPTY_MESSAGES,
+        Rule(_one_system_message, repairs="request"),
+        ALTERNATION,
+        known_roles(*ROLES),
+        *map(Rule, (function_names, _messages, _reasoning_content, _thought_signatures, _meant_for_anthropic)),
+    ),
     write=write,
     fields=_FIELDS,
     with_output_limit=with_limit,

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ctxcli.core.envelope import Demands
-from ctxcli.core.transcript import SYNTHETIC, Call, Json, Message, Reasoning, Transcript
+from ctxcli.core.transcript import SYNTHETIC, Call, Json, Message, Reasoning
 from ctxcli.formats.content import UNMATCHED, Content, Unanswered, as_parts, synthetic_id, with_arguments
 from ctxcli.formats.distant_results import linked, with_distant_results
 from ctxcli.formats.entries import Entries, refuse_stray_text
@@ -23,11 +23,28 @@ from ctxcli.formats.fields import (
     role_of,
     without,
 )
-from ctxcli.formats.finding import Finding, blocks_of, error, has_split_results, warning, wires_of
+from ctxcli.formats.finding import (
+    Finding,
+    Request,
+    Rule,
+    blocks_of,
+    error,
+    has_split_results,
+    warning,
+    wires_of,
+)
 from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.shared_rules import (
+    ALTERNATION,
+    EMPTY_MESSAGES,
+    known_roles,
+    only_system,
+    opening_reply,
+    tool_pairs,
+    user_turn_before,
+)
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import Share, in_logged_order, logged_turn, one_turn, parts_of, read_system, regrouped
-from ctxcli.pricing import Model
 
 SYSTEM = ("systemInstruction", "system_instruction")
 CALL = ("functionCall", "function_call")
@@ -251,18 +268,29 @@ def _with_output_limit(body: Json, limit: int) -> Json:
     return {**body, key: {**settings, name: limit}}
 
 
-def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
+def _call_positions(request: Request) -> Iterator[Finding]:
+    """A function call follows a user turn or a response. Two model turns in a row are often merged by the server."""
     before = None
-    for message in transcript.messages:
-        if message.is_system:
-            if transcript.record and wires_of(message):
-                fix = "Move it to 'systemInstruction', as ctx trim does."
-                yield error("system-role", "'contents' takes no system role", fix, message, mended=True)
-            continue
-        if message.calls and (before is None or before.role == "assistant"):
+    for step in (step for step in request.steps if not step.head.is_system):
+        if step.head.calls and before in (None, "assistant"):
+            repair = user_turn_before(step) if before is None or step in request.seams else None
             problem = "a function call must come straight after a user turn or a function response"
-            # Two model turns in a row are often merged by the server, but a history cannot open with a call.
-            yield (warning if before else error)("call-position", problem, "Put a user turn before it.", message)
+            yield (warning if before else error)(
+                "call-position", problem, "Put a user turn before it.", step.head, repair
+            )
+        before = step.messages[-1].role
+
+
+def _opening_text(request: Request) -> Iterator[Finding]:
+    """An opening call breaks the stricter rule above."""
+    return (found for found in opening_reply(request) if not (found.message and found.message.calls))
+
+
+def _turn_contents(request: Request) -> Iterator[Finding]:
+    for message in request.messages:
+        if message.is_system and request.transcript.record and wires_of(message):
+            fix = "Move it to 'systemInstruction', as ctx trim does."
+            yield error("system-role", "'contents' takes no system role", fix, message, "on writing")
         for part in blocks_of(message) if message.role == "tool" else ():
             if not isinstance(part[key_in(part, RESPONSE) or ""].get("response"), dict):
                 problem = "a function's 'response' is not an object"
@@ -271,18 +299,16 @@ def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding
         for key in filter(None, (key_in(part, misplaced) for part in blocks_of(message))):
             problem = f"the {'model' if message.role == 'assistant' else 'user'} turn has a {key} part"
             yield error("block-role", problem, "Put calls in model turns, and responses in user turns.", message)
-        before = message
-    for step in filter(has_split_results, transcript.steps):
+    for step in filter(has_split_results, request.steps):
         # Gemini asks for as many responses in the next turn as there were calls, but has been seen to merge turns.
         problem = "the responses to these calls are spread over several turns, which Gemini may refuse"
         yield warning("split-results", problem, "Put them all in the next turn.", step.head)
-    if model.provider == "google" and model.family.version >= 3:
-        yield from _signatures(transcript, model)
 
 
-def _signatures(transcript: Transcript, model: Model) -> Iterator[Finding]:
+def _signatures(request: Request) -> Iterator[Finding]:
     """Only the calls since the last user message are checked, and only the first of each turn."""
-    for step in reversed(transcript.steps):
+    model = request.model
+    for step in reversed(request.steps) if model.provider == "google" and model.family.version >= 3 else ():
         if step.head.role == "user":
             return
         first = next((part for part in blocks_of(step.head) if key_in(part, CALL)), None)
@@ -306,11 +332,18 @@ FORMAT = Wire(
     continues=_continues,
     reply=_reply,
     assemble=_assemble,
-    rules=_rules,
-    roles=("user", "model", "function", "system"),
-    demands=Demands(
-        user_first=True, user_before_calls=True, system_on_top=True, merges_replies=True, signed_thinking=True
+    rules=(
+        Rule(partial(tool_pairs, merges_replies=True), repairs="log"),
+        EMPTY_MESSAGES,
+        ALTERNATION,
+        Rule(_call_positions, repairs="request"),
+        Rule(_opening_text, repairs="request"),
+        known_roles("user", "model", "function", "system"),
+        Rule(only_system),
+        Rule(_turn_contents),
+        Rule(_signatures),
     ),
+    hoists_system=True,
     write=write,
     fields=_FIELDS,
     model_key=None,

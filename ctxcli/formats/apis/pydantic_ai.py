@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ctxcli.core.envelope import Demands
 from ctxcli.core.transcript import Call, Json, LogFields, Media, Message, Reasoning, Role
 from ctxcli.formats.apis.responses import Instructions
 from ctxcli.formats.content import EMPTY_BUT_VALID, Content, aligned, as_parts, with_arguments
@@ -23,6 +22,9 @@ from ctxcli.formats.fields import (
 )
 from ctxcli.formats.format import Match, Sample, Wire
 from ctxcli.formats.media import media_of
+from ctxcli.formats.shared_rules import (
+    USUAL_RULES,
+)
 from ctxcli.formats.style import Style
 from ctxcli.formats.turns import Share, in_logged_order, one_turn, turn_of
 
@@ -225,7 +227,7 @@ FORMAT = Wire(
     recognise=_recognise,
     is_entry=_is_entry,
     read=read,
-    demands=Demands(signed_thinking=True),
+    rules=USUAL_RULES,
     write=write,
     fields=field_names("model messages"),
     with_output_limit=lambda body, limit: body,

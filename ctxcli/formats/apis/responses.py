@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from ctxcli.core.envelope import Demands
-from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning, Transcript
+from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning
 from ctxcli.formats.apis import chat
 from ctxcli.formats.content import (
     EMPTY_BUT_VALID,
@@ -34,11 +33,14 @@ from ctxcli.formats.fields import (
     role_of,
     without,
 )
-from ctxcli.formats.finding import Finding, error, warning, wires_of
+from ctxcli.formats.finding import Finding, Request, Rule, error, warning, wires_of
 from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.shared_rules import (
+    USUAL_RULES,
+    known_roles,
+)
 from ctxcli.formats.style import Style
 from ctxcli.formats.unsupported import INTERACTION_FIELDS
-from ctxcli.pricing import Model
 
 # Every type of item, by how it is handled. One that is not listed is anchored.
 CLIENT_CALLS = field_names("function_call custom_tool_call computer_call local_shell_call shell_call apply_patch_call")
@@ -345,6 +347,8 @@ def _as_edited(message: Message, style: Style) -> list[Json]:
 
 
 def _cleaned(item: Json, message: Message, style: Style) -> Json:
+    if type_of(item) == "reasoning" and item.get("summary") is None:
+        item = {**item, "summary": []}
     if type_of(item) != "message":
         return style.cleaned(item, item.keys() - LOG_KEYS | {"id", "type"})
     own = {"type"} if item.get("type") == "message" else set()
@@ -399,20 +403,21 @@ def _with_cache_mark(message: Message, mark: Json) -> Message | None:
     return None
 
 
-def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding]:
-    yield from chat.function_names(transcript)
-    yield from _references(transcript)
-    stored = body.get("store") is not False
-    reasons = any(message.reasoning for message in transcript.messages)
-    for message in transcript.messages:
+def _reasoning_items(request: Request) -> Iterator[Finding]:
+    stored = request.body.get("store") is not False
+    reasons = any(message.reasoning for message in request.messages)
+    for message in request.messages:
         items = wires_of(message)
         if items and type_of(items[-1]) == "reasoning":
             fix = "Keep the message or call that came with it, or remove it as ctx trim does."
             yield error(
-                "reasoning-alone", "a reasoning item lacks the item that followed it", fix, message, mended=True
+                "reasoning-alone", "a reasoning item lacks the item that followed it", fix, message, "on writing"
             )
-        for item in items:
-            if type_of(item) == "reasoning" and not stored and item.get("id") and not item.get("encrypted_content"):
+        for item in (item for item in items if type_of(item) == "reasoning") if message.reasoning else ():
+            if item.get("summary") is None:
+                fix = 'Give it "summary": [], as ctx trim does.'
+                yield error("reasoning-summary", "a reasoning item has no 'summary'", fix, message, "on writing")
+            if not stored and item.get("id") and not item.get("encrypted_content"):
                 problem = 'with "store": false, a reasoning item needs its encrypted_content'
                 fix = 'Ask for it with "include": ["reasoning.encrypted_content"], or remove the item.'
                 yield error("reasoning-not-stored", problem, fix, message)
@@ -421,9 +426,9 @@ def _rules(transcript: Transcript, body: Json, model: Model) -> Iterator[Finding
             yield warning("reasoning-missing", problem, "Restore that item, or remove the 'id'.", message)
 
 
-def _references(transcript: Transcript) -> Iterator[Finding]:
-    items = [(item, message) for message in transcript.messages for item in wires_of(message)]
-    on_server = transcript.envelope.continues
+def _references(request: Request) -> Iterator[Finding]:
+    items = [(item, message) for message in request.messages for item in wires_of(message)]
+    on_server = request.transcript.envelope.continues
     known: set[str] = set()
     for item, message in items:
         kind = type_of(item)
@@ -452,9 +457,13 @@ FORMAT = Wire(
     continues=_continues,
     reply=_reply,
     assemble=_assemble,
-    rules=_rules,
-    roles=chat.FORMAT.roles,
-    demands=Demands(results_anywhere=True, signed_thinking=True),
+    rules=(
+        *USUAL_RULES,
+        known_roles(*chat.ROLES),
+        Rule(chat.function_names),
+        Rule(_references),
+        Rule(_reasoning_items),
+    ),
     write=write,
     fields=_FIELDS,
     with_output_limit=lambda body, limit: chat.with_limit(body, limit, "max_output_tokens"),

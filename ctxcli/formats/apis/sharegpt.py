@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ctxcli.core.envelope import Demands
 from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Call, Json, Message, Role, Transcript
 from ctxcli.formats.apis import chat
@@ -13,7 +13,13 @@ from ctxcli.formats.apps.as_chat import call_message, function_name, result_mess
 from ctxcli.formats.content import Unanswered, synthetic_id, with_arguments
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import arguments_text, json_text, optional, required, role_of
+from ctxcli.formats.finding import Rule
 from ctxcli.formats.format import Match, Wire
+from ctxcli.formats.shared_rules import (
+    EMPTY_MESSAGES,
+    TOOL_PAIRS,
+    alternation,
+)
 from ctxcli.formats.style import Style
 
 _SPEAKERS = {"system": "system", "developer": "system", "user": "human", "assistant": "gpt", "tool": "observation"}
@@ -112,7 +118,7 @@ FORMAT = Wire(
     key_in=_key_in,
     is_entry=lambda value: "from" in value and "value" in value,
     read=read,
-    demands=Demands(user_first=True, alternation=True),
+    rules=(TOOL_PAIRS, EMPTY_MESSAGES, Rule(partial(alternation, always=True), repairs="request")),
     write=write,
     fields=chat.FORMAT.fields,
     with_output_limit=chat.with_limit,

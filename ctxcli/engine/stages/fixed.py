@@ -1,9 +1,30 @@
+"""Stages that name a step of the engine itself, so that a strategy can list it."""
+
 from dataclasses import dataclass
 
 from ctxcli.engine.backstop import BACKSTOP, oldest_first
 from ctxcli.engine.edits import Edit
+from ctxcli.engine.ordering import ORDER
 from ctxcli.engine.stage import Stage
 from ctxcli.engine.view import View
+
+
+@dataclass(frozen=True)
+class Order(Stage):
+    """Sorts by `timestamp`, and drops a message logged twice under one `id`. A call keeps its results."""
+
+    name = ORDER
+
+
+@dataclass(frozen=True)
+class Pin(Stage):
+    """Puts each --pin at the end of the system prompt and again at the very end of the request, since models read the
+    middle worst. It joins any strategy when a pin or an --instruction is given.
+
+    A changed pin changes the system prompt, and so breaks the prompt cache. An instruction does not.
+    """
+
+    name = "pin"
 
 
 @dataclass(frozen=True)
