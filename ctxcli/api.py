@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ctxcli.core.errors import log_warning
+from ctxcli.core.errors import errors_name_keywords, log_warning
 from ctxcli.trimmer import Trimmer
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ Conversation = Sequence[Any] | Mapping[str, Any]  # messages, or a request body 
 Cache = Literal["auto", "on", "off"]
 
 
+@errors_name_keywords()
 def count(
     messages: Conversation,
     *,
@@ -70,6 +71,7 @@ def trim(
     return Trimmer(cache_mb=0, config=config, **named, **options).trim(messages)
 
 
+@errors_name_keywords()
 def replay(
     conversations: Conversation | Sequence[Conversation],
     *,

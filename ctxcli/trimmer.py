@@ -3,10 +3,11 @@
 Imports wait until one is made, which keeps the command line quick to start.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ctxcli.core.errors import CtxError, log_warning
+from ctxcli.core.errors import CtxError, errors_name_keywords, log_warning, with_keywords
 
 if TYPE_CHECKING:
     from ctxcli.engine.request import TrimResult
@@ -20,6 +21,7 @@ class Trimmer:
     megabytes. Losing that changes the time taken, never the result.
     """
 
+    @errors_name_keywords()
     def __init__(
         self, *, cache_mb: float = 256, config: str | Path | None = None, format: str | None = None, **settings: Any
     ) -> None:
@@ -50,17 +52,21 @@ class Trimmer:
 
         return await asyncio.to_thread(self.trim, messages, **settings)
 
+    @errors_name_keywords()
     def explain(self, messages: Any, **settings: Any) -> "TrimResult":
         """What `trim` returns, as `.request`, with `.tokens_before`, `.tokens`, `.budget`, `.changed`, `.changes` and
         `.warnings`. It logs nothing."""
-        return self._conversations.trim(messages, self._setup.for_call(**settings), self._format)
+        result = self._conversations.trim(messages, self._setup.for_call(**settings), self._format)
+        return replace(result, warnings=tuple(map(with_keywords, result.warnings))) if result.warnings else result
 
+    @errors_name_keywords()
     def show_memory(self, user: str | int) -> dict[str, Any]:
         """All that is stored about the user, as `ctx memory show --json` prints it."""
         from ctxcli.memory import show
 
         return show(self._store(), str(user))
 
+    @errors_name_keywords()
     def forget(self, user: str | int) -> dict[str, int | None]:
         """Erase the user from the memory store and from this object's cache. Returns how much of each kind went."""
         from ctxcli.memory import forget

@@ -7,6 +7,7 @@ of type `Config` receives the configuration.
 import copy
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import wraps
@@ -18,12 +19,13 @@ from typer.core import TyperCommand
 
 from ctxcli.cli.guarding import guard_for
 from ctxcli.cli.output import warnings_given
-from ctxcli.core.checked import alternatives
 from ctxcli.core.config import Config
+from ctxcli.core.declaration import MAIN_OPTIONS, alternatives
 from ctxcli.core.errors import CtxError, NoInput
 from ctxcli.settings import groups
 from ctxcli.settings.config import load_config
 
+_OBVIOUS = re.compile(r"; x>=[01]|  \[(x>=[01]|default: no-[\w-]+)\]")  # in what typer adds to an option's help
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 until_the_end = ExitStack()  # what the running command keeps open
 
@@ -74,7 +76,7 @@ def _flags_of(group: Any) -> Iterator[inspect.Parameter]:
             (alternatives(field.type)[0] | None, setting_flag(field.name)) if declared else get_args(field.type)
         )
         option = copy.copy(option)
-        option.rich_help_panel = option.rich_help_panel or getattr(group, "heading", None)
+        option.rich_help_panel = option.rich_help_panel or (declared and declared.heading) or group.heading
         annotation = Annotated[kind, option]  # type: ignore[valid-type]
         yield inspect.Parameter(field.name, _KEYWORD, default=field.default, annotation=annotation)
 
@@ -161,14 +163,15 @@ def _set_zone_and_currency(flags: dict[str, Any], config: Config) -> None:
 
 
 class GroupedHelp(TyperCommand):
-    """Lists options under their headings. Typer does so only with rich, which is slow to import."""
+    """Lists options under their headings, the main ones first. Typer does so only with rich, which imports slowly."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], MAIN_OPTIONS: []}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
-                sections.setdefault(heading, []).append(record)
+                usual = "Arguments" if parameter.param_type_name == "argument" else MAIN_OPTIONS
+                heading = "General" if parameter.is_eager else getattr(parameter, "rich_help_panel", None) or usual
+                sections.setdefault(heading, []).append((record[0], _OBVIOUS.sub("", record[1])))
         for heading, records in sections.items():
             if records:
                 with formatter.section(heading):

@@ -52,15 +52,15 @@ def trim(
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="PATH", help="A log. None, or -, reads standard input.")
     ] = None,
+    chosen: StrategySettings,
     explain: Annotated[bool, flag("--explain", "Show on stderr what each stage did, and why.")] = False,
     out: Annotated[Path | None, flag("--out", "Write to this file, atomically.", "-o", metavar="FILE")] = None,
-    chosen: StrategySettings,
-    output: OutputSettings,
     shaping: ShapingSettings,
-    llm: LlmSettings,
-    memory: MemorySettings,
-    models: ModelSettings,
     reading: InputSettings,
+    output: OutputSettings,
+    memory: MemorySettings,
+    llm: LlmSettings,
+    models: ModelSettings,
     config: Config,
 ) -> None:
     """Print a request that fits, is valid, and keeps what matters.

@@ -1,20 +1,37 @@
 """How a setting is declared. Its flag, its `CTX_*` variable, its key in `ctx.toml` and its keyword follow from that."""
 
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, dataclass_transform, get_origin
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
-from ctxcli.core.checked import alternatives, checked
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, unknown_name
 
 T = TypeVar("T")
 InFile = Literal["any", "named", "never"]
 
+MAIN_OPTIONS = "Main options"  # the first heading of a command's help
 _TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True)
 _TRUTH |= dict.fromkeys(("0", "false", "f", "no", "n", "off"), False)
+_TYPE_WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", Path: "a path"}
+_TYPE_WORDS |= {Mapping: "a dict", dict: "a dict", Any: "any value"}
 
 
 class Setting(NamedTuple):
@@ -26,6 +43,7 @@ class Setting(NamedTuple):
     file: InFile
     flag: bool
     negatable: bool
+    heading: str | None
     type: Any = None
 
 
@@ -40,13 +58,15 @@ def setting(
     file: InFile = "any",
     flag: bool = True,
     negatable: bool = False,
+    heading: str | None = None,
 ) -> T:
     """A field of a `Group`. The flag takes the first type of the field's annotation; Python takes any of them.
 
     `file` says which `ctx.toml` may hold it: any, only one named with `--config` (for endpoints, stores and code), or
-    none. `flag=False` keeps it off the command line. `negatable` adds `--no-NAME`.
+    none. `flag=False` keeps it off the command line. `negatable` adds `--no-NAME`. `heading` lists it in the help under
+    another heading than its group's.
     """
-    declared = Setting(help, metavar, short, least, most, file, flag, negatable)
+    declared = Setting(help, metavar, short, least, most, file, flag, negatable, heading)
     return field(default=default, metadata={"setting": declared})
 
 
@@ -61,7 +81,7 @@ def group(heading: str) -> Callable[[type[T]], type[T]]:
     return declare
 
 
-@group("Options")
+@group(MAIN_OPTIONS)
 class Group:
     """Settings that stand under one heading in the help. Every instance holds checked values."""
 
@@ -122,3 +142,51 @@ def _unquoted(value: Any, kind: Any) -> Any:
         with suppress(ValueError):
             return kind(value)
     return value
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The types of a union, less `None`."""
+    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    return tuple(member for member in members if member is not NoneType)
+
+
+def checked(name: str, value: Any, annotation: Any, least: float | None, most: float | None, place: str = "") -> Any:
+    """The value as its declared type: text becomes a path, and a lone item a list. Raises `CtxError` if it is none."""
+    from msgspec import Meta, ValidationError, convert
+
+    if value is None and NoneType in get_args(annotation):
+        return None
+    for kind in alternatives(annotation):  # one at a time, as msgspec refuses a union such as `str | Path`
+        given, origin = value, get_origin(kind) or kind
+        if origin in (list, tuple) and not isinstance(value, list | tuple):
+            given = [value]
+        elif origin is Literal and isinstance(value, str) and value not in get_args(kind):
+            given = value.lower()
+        elif origin in (int, float):
+            finite = sys.float_info.max if origin is float else sys.maxsize
+            kind = Annotated[kind, Meta(ge=-finite if least is None else least, le=finite if most is None else most)]
+        with suppress(ValidationError):
+            is_flag = origin is bool and isinstance(value, int)  # 0 and 1 will do
+            return convert(given, kind, strict=not is_flag, dec_hook=_as_path)
+    found = repr(value) if isinstance(value, str | int | float) else type(value).__name__
+    raise CtxError(f"{name} must be {_in_words(annotation, least, most)}, not {found}", place)
+
+
+def _as_path(kind: type, value: Any) -> Any:
+    return Path(value) if kind is Path else value
+
+
+def _in_words(annotation: Any, least: float | None, most: float | None) -> str:
+    words = []
+    for kind in alternatives(annotation):
+        origin = get_origin(kind) or kind
+        if origin in (list, tuple):
+            words.append(f"a list in which each item is {_in_words((*get_args(kind), Any)[0], None, None)}")
+        elif origin is Literal:
+            words += map(str, get_args(kind))
+        elif origin in (int, float) and least is not None:
+            bounds = f"of {least:,} or more" if most is None else f"from {least:,} to {most:,}"
+            words.append(f"{_TYPE_WORDS[origin]} {bounds}")
+        else:
+            words.append(_TYPE_WORDS.get(origin) or f"a {origin.__name__}")
+    return " or ".join(words)

@@ -1,11 +1,15 @@
 """The one error type, and the wording that its messages share."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import IntEnum
 
 Warn = Callable[[str], None]
 _KINDS_REMEMBERED = 10_000
+# A flag, with any placeholder for its value. Quoted text is the user's own, and is matched only to be passed over.
+_FLAG = r"(?<!\w)'[^']*'|(?<![\w-])--([a-z][a-z-]*)( (?=[A-Z]{2}|\w+://))?"
 
 
 class Status(IntEnum):
@@ -58,7 +62,23 @@ def log_warning(message: str) -> None:
     """How Python callers are warned."""
     import logging
 
-    logging.getLogger("ctxcli").warning("%s", message)
+    logging.getLogger("ctxcli").warning("%s", with_keywords(message))
+
+
+def with_keywords(message: str) -> str:
+    """The message for a Python caller, with `max_tokens` in place of `--max-tokens` and so on."""
+    return re.sub(_FLAG, lambda flag: flag[1].replace("-", "_") + "=" * bool(flag[2]) if flag[1] else flag[0], message)
+
+
+@contextmanager
+def errors_name_keywords() -> Iterator[None]:
+    """Wraps each public Python function, so that its errors name keywords and not flags."""
+    try:
+        yield
+    except CtxError as error:
+        error.cause, error.hint = with_keywords(error.cause), with_keywords(error.hint)
+        error.args = (error.cause, error.place, error.hint, error.status)
+        raise
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str], place: str = "") -> CtxError:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
-from ctxcli.core.checked import checked
 from ctxcli.core.config import Config
+from ctxcli.core.declaration import checked
 from ctxcli.core.errors import CtxError, Warn, unknown_name
 from ctxcli.engine.pipeline import Pipeline
 from ctxcli.engine.plugins import import_stage, installed, is_import_path, stage_class

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS, TIMEOUT_SECONDS, Config
-from ctxcli.core.declaration import Group, group, setting
+from ctxcli.core.declaration import MAIN_OPTIONS, Group, group, setting
 from ctxcli.core.errors import CtxError, NoInput, Warn, unknown_name
 from ctxcli.engine.settings import ShapingSettings as ShapingSettings
 
@@ -24,7 +24,7 @@ _CACHE_MODES = ("auto", "on", "off")
 _LONGEST_TIMEOUT = 86_400
 
 
-@group("Strategy and budget")
+@group(MAIN_OPTIONS)
 class StrategySettings(Group):
     # From Python, a stage or a list of stages and names, which `find_strategy` checks.
     strategy: str | list[Any] = setting(
@@ -173,9 +173,10 @@ class InputSettings(Group):
         "cached_tokens or output_tokens. Repeatable.",
         "FIELD=NAME",
         file="never",
+        heading="Tables",
     )
     role: list[str] | None = setting(
-        None, "A table's word for a role, as in user=IN. Repeatable.", "ROLE=NAME", file="never"
+        None, "A table's word for a role, as in user=IN. Repeatable.", "ROLE=NAME", file="never", heading="Tables"
     )
     columns: Mapping[str, Any] | None = setting(None, "The table of ctx.toml that --column adds to.", flag=False)
     roles: Mapping[str, Any] | None = setting(None, "The table of ctx.toml that --role adds to.", flag=False)

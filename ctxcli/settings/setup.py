@@ -73,11 +73,11 @@ class TrimSetup:
 
     @property
     def remembering(self) -> "Remembering | None":
-        if self.store is None:
+        if self.store is None or self.memory.user_id is None:
             return None
         from ctxcli.memory.remembering import Remembering
 
-        return Remembering(self.store, self.memory.user_id or "", self.memory.memory_tokens)
+        return Remembering(self.store, self.memory.user_id, self.memory.memory_tokens)
 
     def for_call(self, **keywords: Any) -> "TrimSetup":
         """A copy in which the keywords, any of `PER_CALL`, replace the settings of the same name."""

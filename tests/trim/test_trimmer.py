@@ -333,3 +333,11 @@ def test_a_format_can_be_named():
     assert "max_tokens" not in ctxcli.trim(hello, output="request")
     with pytest.raises(ctxcli.CtxError, match="unknown format"):
         ctxcli.Trimmer(format="morse")
+
+
+def test_a_call_that_names_no_user_goes_without_memory():
+    trimmer = ctxcli.Trimmer(memory="memory.db")
+    trimmer.trim([user("My order number is XG20240987.")], user="ann")
+    for _ in range(2):
+        assert trimmer.trim([user("My order number is QH55210077.")]) == [user("My order number is QH55210077.")]
+    assert trimmer.trim([user("Any news?")]) == [user("Any news?")]
