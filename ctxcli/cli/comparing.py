@@ -84,7 +84,7 @@ def as_words(values: dict[str, Any]) -> tuple[str, ...]:
 
 def tell_warnings(result: "Replay") -> None:
     from ctxcli.report.figures import counted
-    from ctxcli.report.replay_words import price_warnings
+    from ctxcli.report.replay_summary import price_warnings
 
     for warning in price_warnings(result):
         warn(warning)

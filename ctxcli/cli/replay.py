@@ -29,8 +29,8 @@ from ctxcli.settings.groups import (
 if TYPE_CHECKING:
     from ctxcli.input.rereadable import Logs
     from ctxcli.llm import Tally
+    from ctxcli.replaying.baseline import SavedReplay
     from ctxcli.replaying.result import Replay
-    from ctxcli.replaying.saved import SavedReplay
 
 _USUAL_SAMPLE = 5
 
@@ -111,10 +111,10 @@ def replay(
     """
     source = inputs.source(paths, join=True)
     from ctxcli.input.rereadable import open_logs
-    from ctxcli.replaying import run, saved
+    from ctxcli.replaying import baseline, run
     from ctxcli.settings.setup import trim_options, unused_flags, with_store_and_summary_model
 
-    before = saved.load(gate.baseline) if gate.baseline else None
+    before = baseline.load(gate.baseline) if gate.baseline else None
     memory.require_both()
     chosen = StrategySettings(stable=StrategySettings.value("stable", None, config))
     options = trim_options(shaping, config, chosen, llm, memory, warn)
@@ -159,7 +159,7 @@ def replay(
     if gate.save and worse and gate.baseline and gate.save.exists() and gate.save.samefile(gate.baseline):
         tell(f"{gate.save} is left as it was. To accept this result, save it without --baseline")
     elif gate.save:
-        saved.save(result, gate.save)
+        baseline.save(result, gate.save)
     if shown.as_json:
         print_json(with_amounts(result.to_json()))
     elif shown.as_csv:
@@ -197,12 +197,14 @@ def _as_saved(compare: CompareFlags, before: "SavedReplay", gate: GateFlags, con
 
 def _compare(result: "Replay", before: "SavedReplay", logs: "Logs", gate: GateFlags) -> None:
     """Fills in the result's differences from the baseline, and warns of whatever makes the two runs unlike."""
-    from ctxcli.replaying import baseline, saved
+    from ctxcli.replaying import baseline
 
-    then, now = (" ".join(saved.without_text(f)) or "no further flags" for f in (before.settings.flags, result.flags))
+    then, now = (
+        " ".join(baseline.without_text(f)) or "no further flags" for f in (before.settings.flags, result.flags)
+    )
     if then != now:
         warn(f"{gate.baseline} was made with {then}, and this run with {now}")
-    rows, recounted = saved.comparable_rows(before, result, logs)
+    rows, recounted = baseline.comparable_rows(before, result, logs)
     if recounted:
         counted = "counted needed facts in an older way, so its retention is that of its settings on today's logs"
         warn(f"{gate.baseline} {counted}. Save it again with --save.")

@@ -1,16 +1,139 @@
-"""The regression gate: how each row differs from its like in a saved result."""
+"""The regression gate: the file that `--save` writes, and how each row differs from its like in that file.
+
+A file from an earlier version is converted here, on reading.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated
 
+import msgspec
+
+from ctxcli.core.config import Config
+from ctxcli.core.errors import CtxError
+from ctxcli.core.files import atomic_write, read_text
+from ctxcli.core.jsonio import dumps, loads
 from ctxcli.core.transcript import Json
+from ctxcli.engine.plugins import is_import_path
+from ctxcli.engine.strategies import find_strategy
+from ctxcli.input.rereadable import Logs
+from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Row
+from ctxcli.replaying.run import replay_logs
+from ctxcli.version import __version__
 
+_VERSION = 1
+# Which facts are needed. Measure 2 added edited lines and left out values that many conversations share. Measure 3
+# counts those again, and adds short codes and the user's details.
+_MEASURE = 3
+_LOG_TEXT = ("lost", "turn", "answers", "baseline")
+_TEXT_FLAGS = ("--pin", "--instruction", "--query", "--user", "--redact", "--anchor")
+_DIGEST = "sha256:"
+_Positive = Annotated[int, msgspec.Meta(ge=1)]
 _COUNTS = ("requests", "input_tokens", "overflows", "facts_needed", "facts_kept", "expectations", "expectations_met")
 _ROUNDING = 1e-9
 # What a row may share with the one that it replaces, closest first.
 _LIKENESSES = (("name", "stable"), ("name", "max_tokens"), ("name",), ("stable",), ())
+
+
+class _SavedRow(msgspec.Struct):
+    name: str
+    max_tokens: _Positive | None
+    stable: bool
+    pipeline: list[Json]
+    cost_usd: float | None
+    requests: _Positive
+    input_tokens: int
+    overflows: int
+    facts_needed: int
+    facts_kept: int
+    expectations: int
+    expectations_met: int
+
+
+class _SavedSettings(msgspec.Struct):
+    strategies: list[str]
+    max_tokens: list[_Positive]
+    stable: list[bool]
+    model: str | None
+    cache: str
+    flags: list[str]
+    recount: bool = True  # a file without it is from when every replay recounted
+
+
+class SavedReplay(msgspec.Struct):
+    settings: _SavedSettings
+    strategies: Annotated[list[_SavedRow], msgspec.Meta(min_length=1)]
+    retention_measure: int = 1
+
+
+def save(result: Replay, path: Path) -> None:
+    """Figures and settings only. The file is meant to be committed, so it holds no text from the logs."""
+    result = copy(result)
+    result.flags = without_text(result.flags)
+    document = {name: value for name, value in result.to_json().items() if name not in _LOG_TEXT}
+    rows = [{name: value for name, value in row.items() if name not in _LOG_TEXT} for row in document["strategies"]]
+    heading = {"format": "ctx-replay", "ctx": __version__, "retention_measure": _MEASURE}
+    with atomic_write(path) as stream:
+        stream.write(dumps(heading | document | {"version": _VERSION, "strategies": rows}, indent=True) + b"\n")
+
+
+def without_text(flags: Sequence[str]) -> tuple[str, ...]:
+    """The flags with a digest for each value that may be private, which is enough to see that it changed."""
+    return tuple(
+        _DIGEST + sha256(word.encode(errors="replace")).hexdigest()[:6]
+        if flag in _TEXT_FLAGS and not word.startswith(_DIGEST)
+        else word
+        for flag, word in zip(("", *flags), flags, strict=False)
+    )
+
+
+def load(path: Path) -> SavedReplay:
+    try:
+        document = loads(read_text(path))
+        if (version := document["version"]) != _VERSION:
+            hint = "Upgrade ctx, or save the baseline again."
+            raise CtxError(f"its version is {version!r}, and this ctx reads version {_VERSION}", str(path), hint)
+        return msgspec.convert(document, SavedReplay)
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        hint = "Make one with: ctx replay PATH --save FILE"
+        raise CtxError("it is not a result that ctx replay saved, or it is damaged", str(path), hint) from error
+
+
+def comparable_rows(saved: SavedReplay, result: Replay, logs: Logs) -> tuple[list[Row], bool]:
+    """The saved rows, and whether their facts had to be counted again.
+
+    Where an older measure found other facts, each saved row's own stages are replayed on today's logs.
+    """
+    rows = [Row(**msgspec.structs.asdict(row)) for row in saved.strategies]
+    if saved.retention_measure == _MEASURE or rows[0].facts_needed == result.rows[0].facts_needed:
+        return rows, False
+    # A saved file may not name code to import, so such a row's facts are not compared.
+    safe = [row for row in rows if row.trims and not any(is_import_path(str(s.get("name"))) for s in _lowered(row))]
+    plan = replace(result.plan, for_page=False, list_lost=False, turn=None)
+    candidates = [
+        replace(
+            plan.options,
+            strategy=replace(find_strategy(row.pipeline or "order", Config()), name=row.name),
+            max_tokens=row.max_tokens,
+            stable=row.stable,
+        )
+        for row in safe
+    ]
+    again = replay_logs(logs, plan, candidates).rows
+    for row in rows:
+        today = next((other for other in again if other.identity() == row.identity()), Row())
+        row.facts_needed, row.facts_kept = today.facts_needed, today.facts_kept
+    return rows, True
+
+
+def _lowered(row: Row) -> list[Json]:
+    """The row's stages with their keys in lower case, as they are read."""
+    return [{key.lower(): value for key, value in stage.items()} for stage in row.pipeline]
 
 
 @dataclass(frozen=True)

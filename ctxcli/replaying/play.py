@@ -1,10 +1,17 @@
-"""Plays one conversation turn by turn, under every row of a plan."""
+"""Plays one conversation turn by turn, under every row of a plan.
 
+A per-turn row rewrites the whole history at every turn, and a row that recalls searches it. That takes time which
+grows with the square of its length, so such a row may be estimated from a sample of turns.
+"""
+
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ctxcli.core.transcript import Heading, Transcript
+from ctxcli.core.usage import Usage
 from ctxcli.engine.settings import Settings
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.costs import CacheSimulation, Costs, PriceBasis
@@ -13,13 +20,21 @@ from ctxcli.replaying.recommendation import Rule
 from ctxcli.replaying.recording import RecordedRequest, Recorder, Recording
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import Figures, Row, plus
-from ctxcli.replaying.sampling import Sized, estimate, sample
-from ctxcli.replaying.stage_effects import StageEffects
-from ctxcli.replaying.trimmed_turn import TrimmedTurn, TurnDetail, lost_fact
+from ctxcli.replaying.trimmed_turn import StageEffects, TrimmedTurn, TurnDetail, lost_fact
 
 SAMPLED_ABOVE = 200  # turns to trim in one conversation
 _SAMPLE_RUNS, _TRIAL_RUNS = 20, 4
 _WORTH_A_TRIAL = 24, 1_000_000  # turns to trim, and their tokens; a smaller job is quick anyway
+_TURNS_IN_A_RUN = 3  # in a row, since the cache depends on the request before
+_BUCKETS = ("plain_input", "cache_read", "cache_write", "cache_write_long")
+
+
+class Sized(NamedTuple):
+    """One request's tokens, whether it fits, and how the row's cache took it."""
+
+    tokens: int
+    fits: bool
+    cache: Usage
 
 
 @dataclass
@@ -201,3 +216,50 @@ class _Player:
 def _found(facts: Sequence[Fact]) -> int:
     """How many of them replay found by itself, as against the user's expectations."""
     return sum(not fact.expected for fact in facts)
+
+
+def sample(turns: Sequence[ReplayTurn], to_trim: Sequence[int], runs: int) -> set[int]:
+    """The numbers of the turns to play: evenly spaced runs, some turns that need a fact, and every expectation."""
+    starts = _spread(len(to_trim) - _TURNS_IN_A_RUN + 1, runs)
+    chosen = {number for start in starts for number in to_trim[start : start + _TURNS_IN_A_RUN]}
+    needing = [number for number in to_trim if turns[number - 1].needs]
+    others = [number for number in needing if number not in chosen]  # in most chats, few turns need a fact
+    wanted = runs * _TURNS_IN_A_RUN // 2 - (len(needing) - len(others))
+    chosen.update(others[at] for at in _spread(len(others), wanted))
+    return chosen | {turn.number for turn in turns if any(fact.expected for fact in turn.needs)}
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """The middle index of each of up to `most` equal stretches of `count`."""
+    return list(range(count)) if count <= most else [int((n + 0.5) * count / most) for n in range(most)]
+
+
+def estimate(played: Mapping[int, Sized], to_trim: Sequence[int], base: Sequence[Sized], stable: bool) -> list[Sized]:
+    """Every turn's request, each taken to be like a nearby one that was played with a warm cache.
+
+    `base` has the untrimmed requests or, for a stable row, its exact cuts with nothing recalled.
+    """
+    follows = [number for number in to_trim if number in played and number - 1 in played]
+    warm = [number for number in follows if base[number - 1].cache.cache_read] or follows
+    sizes = [played.get(number, own) for number, own in enumerate(base, 1)]
+    for number in set(to_trim).difference(follows):
+        after = bisect_left(warm, number)
+        nearest = sorted(warm[max(0, after - 2) : after + 2], key=lambda other: abs(other - number))[:2]
+        other = nearest[number % len(nearest)]
+        own, like = base[number - 1], played[other]
+        if stable:
+            guess = _with_difference(own, like, base[other - 1])
+        elif like.fits:
+            read = min(like.cache.cache_read, own.cache.cache_read)
+            guess = Sized(min(like.tokens, own.tokens), True, replace(like.cache, cache_read=read))
+        else:
+            guess = own._replace(fits=False)
+        sizes[number - 1] = played.get(number, guess)._replace(cache=guess.cache)
+    return sizes
+
+
+def _with_difference(own: Sized, like: Sized, its_base: Sized) -> Sized:
+    """`own`, changed by as much as recalling changed the other request."""
+    parts = ((getattr(one.cache, name) for one in (own, like, its_base)) for name in _BUCKETS)
+    plain, read, write, long = (max(0, amount + after - before) for amount, after, before in parts)
+    return Sized(own.tokens + like.tokens - its_base.tokens, own.fits, Usage(plain, read, write, long))

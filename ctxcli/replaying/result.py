@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from ctxcli.core.transcript import Heading, Json
 from ctxcli.engine.settings import Settings
-from ctxcli.replaying.baseline import Difference
 from ctxcli.replaying.costs import PriceBasis
 from ctxcli.replaying.plan import Plan
 from ctxcli.replaying.play import PlayedConversation
@@ -18,6 +17,7 @@ from ctxcli.replaying.rows import LostFact, Row
 
 if TYPE_CHECKING:
     from ctxcli.replaying.answers import Comparison
+    from ctxcli.replaying.baseline import Difference
 
 VERSION = 1  # of the JSON document
 CAVEAT = "Replay measures what the model could see, on the recorded path, and not whether it would have answered well."
@@ -40,7 +40,7 @@ class Replay:
     kept: list[PlayedConversation] = field(default_factory=list)  # the costliest, and for a page some more
     checked: set[int] = field(default_factory=set)  # the indexes of expectations
     warnings: Counter[str] = field(default_factory=Counter)
-    differences: list[Difference] | None = None  # from a baseline
+    differences: list["Difference"] | None = None  # from a baseline
     answers: list["Comparison"] | None = None
     rows: list[Row] = field(init=False)
 

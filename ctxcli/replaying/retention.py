@@ -9,8 +9,19 @@ from operator import countOf
 from ctxcli.core.markers import note_kind
 from ctxcli.core.transcript import Message, Step, is_turn
 from ctxcli.engine.items import ItemKind, classify
-from ctxcli.replaying.values import Spellings, atoms, edited_lines, holds, plain, used_by, visible
-from ctxcli.replaying.words import content_words, sentences, small_quantities, word_triples
+from ctxcli.replaying.values import (
+    Spellings,
+    atoms,
+    content_words,
+    edited_lines,
+    holds,
+    plain,
+    sentences,
+    small_quantities,
+    used_by,
+    visible,
+    word_triples,
+)
 
 _WORDS_OF_A_MESSAGE = 200  # so that one pasted file does not outweigh all that the user typed
 _TYPED = 1000  # characters; a longer message was pasted

@@ -1,4 +1,4 @@
-"""The values and names that a reply uses, and the lines that it edits.
+"""The values, names and words that a reply uses, in any script, and the lines that it edits.
 
 This shares nothing with the patterns by which stages choose facts to keep, or those stages would win by definition.
 It starts from what a reply used and knows no kinds of value, only the shapes that ordinary words do not have.
@@ -7,12 +7,26 @@ It starts from what a reply used and knows no kinds of value, only the shapes th
 import json
 import re
 from collections.abc import Iterable, Iterator, Set
+from functools import cache
 from heapq import nlargest
 from itertools import filterfalse, groupby
 
 from ctxcli.core.transcript import Message
-from ctxcli.replaying.words import HAN, KANA, SPACED_WORD, tagged
 
+_HAN = "\u3400-\u9fff"
+_KANA = "\u3040-\u30ff"
+_SPACED_WORD = re.compile(rf"(?:[^\W\d_{_KANA}{_HAN}]|[\u0900-\u0dff])+")  # `\w` leaves out the vowels of Indic scripts
+
+_SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
+_ANY_WORD = re.compile(rf"[{_KANA}{_HAN}]|[^\W{_KANA}{_HAN}]+")
+_HIRAGANA = re.compile("[\u3040-\u309f]")
+_JAPANESE_NOUN = re.compile(rf"[{_HAN}]{{2,}}|[\u30a1-\u30fa\u30fc]{{3,}}")
+_HAN_AT_ONCE = re.compile(rf"[{_HAN}]{{1,500}}")  # the tagger slows down on an endless sentence
+_NOUN_TAGS = frozenset({"n", "ns", "nt", "nz", "s", "t"})  # things, places, firms, brands, positions and times
+_SHORT_NUMBER = re.compile(r"(?<![A-Za-z0-9.,:/-])[0-9]{1,2}(?![A-Za-z0-9]|[.,:/-][0-9])")
+_NEXT_WORD = re.compile(rf" ?([{_HAN}]{{1,4}}|{_SPACED_WORD.pattern})")
+_LAST_WORD = re.compile(rf"(?<!\S){_SPACED_WORD.pattern} $")
+_LONGEST_WORD = 30
 Spellings = tuple[str, ...]  # a value, then the parts of it that count if the whole was never said
 
 _SHORTEST, _LONGEST = 3, 80
@@ -29,9 +43,9 @@ _NAME = f"[{_UPPER}][{_LOWER}]++"
 # A capital says nothing at the start of a sentence, a heading or a list item.
 _CAPITALISED = re.compile(rf"(?<=[{_LOWER},] ){_NAME}(?> {_NAME})*+(?![{_UPPER}0-9_])")
 _SHORT_CODE = re.compile("[A-Z][0-9]|[0-9][A-Z]")  # a model, a gate or a seat
-_NAMED_CODE = re.compile(rf"(?P<name>[{HAN}]{{2,8}}) ?(?P<code>{_SHORT_CODE.pattern})(?![A-Za-z0-9])")
-_UNSPACED = re.compile(f"[{KANA}{HAN}]+")
-_OTHER_LETTER = re.compile(rf"[^\W\x00-\x7f{KANA}{HAN}]")
+_NAMED_CODE = re.compile(rf"(?P<name>[{_HAN}]{{2,8}}) ?(?P<code>{_SHORT_CODE.pattern})(?![A-Za-z0-9])")
+_UNSPACED = re.compile(f"[{_KANA}{_HAN}]+")
+_OTHER_LETTER = re.compile(rf"[^\W\x00-\x7f{_KANA}{_HAN}]")
 _PROPER_NOUNS = frozenset({"nr", "nrt", "nrfg", "ns", "nt"})
 _TRADE_NAME = "nz"  # the dictionary gives this tag to many common things too, so it counts only beside another noun
 _OLD_TEXT = re.compile(r"old(?![a-z])")  # the name of an argument: old_string, old_str, oldText
@@ -40,6 +54,59 @@ _REMOVED_LINE = re.compile(r"^-(?!-- )(.+)", re.M)
 _SEARCH_BLOCK = re.compile(r"^<{5,9} SEARCH\n((?>(?![<=]{5}).*\n)*+)={5}", re.M)
 _SHORTEST_LINE, _LONGEST_LINE = 12, 200  # a shorter line, such as `} else {`, is in every file
 _LINES_OF_AN_EDIT = 3  # so that one large edit does not outweigh many turns
+
+
+def sentences(text: str) -> list[str]:
+    return _SENTENCE_END.split(text)
+
+
+def _tagged(text: str) -> Iterator[list[tuple[str, str]]]:
+    """Each run of Chinese in the text, as words with their parts of speech."""
+    for run in _HAN_AT_ONCE.findall(text):
+        import rjieba
+
+        yield rjieba.tag(run)
+
+
+def content_words(sentence: str) -> list[str]:
+    """The nouns of Chinese and Japanese, and any other language's words that are not stop words."""
+    words = [word for word in _SPACED_WORD.findall(sentence) if _is_content(word)]
+    if _HIRAGANA.search(sentence):
+        return words + _JAPANESE_NOUN.findall(sentence)
+    return words + [word for run in _tagged(sentence) for word, tag in run if tag in _NOUN_TAGS and len(word) > 1]
+
+
+def small_quantities(sentence: str) -> Iterator[str]:
+    """Each number under 100 with the word that gives it meaning: `4 people`, `gate 12`, `66 号`."""
+    for number in _SHORT_NUMBER.finditer(sentence):
+        start, end = number.span()
+        after = _NEXT_WORD.match(sentence, end)
+        before = _LAST_WORD.search(sentence, max(0, start - _LONGEST_WORD), start)
+        if after and _is_content(unit := next(_tagged(after[1]), [(after[1], "")])[0][0]):
+            yield sentence[start : after.start(1)] + unit
+        elif before and _is_content(before[0].strip()):
+            yield sentence[before.start() : end]
+
+
+def word_triples(text: str, most_words: float = float("inf")) -> Iterator[tuple[str, ...]]:
+    """Each run of three words within a sentence, or the whole of a shorter sentence."""
+    for sentence in sentences(text):
+        words = _ANY_WORD.findall(sentence.casefold())[: int(min(most_words, len(sentence)))]
+        yield from (tuple(words[start : start + 3]) for start in range(max(len(words) - 2, bool(words))))
+        if (most_words := most_words - len(words)) <= 0:
+            return
+
+
+def _is_content(word: str) -> bool:
+    return (len(word) > 2 or word > "\u0900") and len(word) <= _LONGEST_WORD and word.lower() not in _stop_words()
+
+
+@cache
+def _stop_words() -> frozenset[str]:
+    """Of all languages at once, as a conversation may mix them. Chinese and Japanese go by their nouns instead."""
+    import stopwordsiso
+
+    return frozenset(stopwordsiso.stopwords(stopwordsiso.langs() - {"zh", "ja"}))
 
 
 def plain(text: str) -> str:
@@ -65,7 +132,7 @@ def atoms(text: str) -> set[str]:
     if not text.isascii():
         found.update(pair for run in _UNSPACED.findall(text) for pair in map(str.__add__, run, run[1:]))
         if _OTHER_LETTER.search(text):
-            found.update(filterfalse(str.isascii, SPACED_WORD.findall(text)))
+            found.update(filterfalse(str.isascii, _SPACED_WORD.findall(text)))
     return found
 
 
@@ -143,14 +210,14 @@ def _in_prose(text: str, vocabulary: Set[str]) -> Iterator[Spellings]:
     for name in _CAPITALISED.findall(text):
         if rare := [word for word in name.split() if word.lower() not in vocabulary]:
             yield (name, *rare)
-    for words in tagged(text):
+    for words in _tagged(text):
         yield from _chinese_names(words)
 
 
 def _named_codes(text: str) -> Iterator[tuple[str, str]]:
     """Each short code that follows a Chinese noun, and the two together, as in a product's name."""
     for found in _NAMED_CODE.finditer(text):
-        word, tag = next(tagged(found["name"]))[-1]
+        word, tag = next(_tagged(found["name"]))[-1]
         if tag.startswith("n"):
             yield found["code"], text[found.end("name") - len(word) : found.end()]
 
