@@ -1,38 +1,54 @@
 """Audits every conversation of the input, on the same bill that `ctx count` shows."""
 
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from ctxcli.audit.cache import audit_cache
 from ctxcli.audit.requests import Context, PricedRequest
 from ctxcli.audit.result import Audit
 from ctxcli.audit.tools import audit_tools
-from ctxcli.core.errors import Warn
+from ctxcli.audit.trimming import Sample
 from ctxcli.core.transcript import Transcript, is_turn
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of
 from ctxcli.counting.job import Notices
 from ctxcli.counting.span import Span
-from ctxcli.input.batch import Source, each
+from ctxcli.input.batch import Source
+from ctxcli.input.rereadable import Logs
 from ctxcli.pricing import Catalog
 from ctxcli.pricing.rates import Rates
+from ctxcli.replaying.overview import Outline, outline_of
+from ctxcli.replaying.plan import Plan
 
 _NOTHING = Rates(0, 0)
 
 
-def audit_logs(source: Source, catalog: Catalog, model: str | None, span: Span, warn: Warn) -> Audit:
-    audit, notices = Audit(), Notices(span, warn)
-    for one, warnings, undated in each(partial(_audit_transcript, catalog, model, span), source, warn, effort=2):
-        notices.add(warnings, undated)
-        if notices.keeps(one.totals.turns):
-            audit.add(one)
+class _Audited(NamedTuple):
+    id: str
+    audit: Audit
+    warnings: tuple[str, ...]
+    undated: int  # requests that the span left out for having no time
+    outline: Outline | None  # None if it cannot be replayed: replay takes whole conversations, and needs prices
+
+
+def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: Span) -> Audit:
+    """Reads the logs twice: for the findings, and then to price trimming."""
+    audit, notices, sample = Audit(), Notices(span, logs.warn), Sample()
+    assert isinstance(logs.source, Source)
+    as_sent = replace(logs, source=replace(logs.source, as_sent=True))
+    for one in as_sent.each(partial(_audit_transcript, catalog, model, span), "Auditing"):
+        notices.add(one.warnings, one.undated)
+        if notices.keeps(one.audit.totals.turns):
+            audit.add(one.audit)
+        if one.outline:
+            sample.offer(one.id, one.audit.totals.priced_usd, one.outline)
     notices.close()
+    audit.trimming = sample.price(replace(logs, warn=lambda _: None), catalog, model, audit.totals.priced_usd)
     return audit
 
 
-def _audit_transcript(
-    catalog: Catalog, model: str | None, span: Span, transcript: Transcript
-) -> tuple[Audit, tuple[str, ...], int]:
-    """The audit, its warnings, and how many requests the span left out for having no time."""
+def _audit_transcript(catalog: Catalog, model: str | None, span: Span, transcript: Transcript) -> _Audited:
     billing = Billing(transcript, catalog, model)
     turns = billing.bare_turns()
     bill = bill_of(billing, turns, span)
@@ -49,4 +65,6 @@ def _audit_transcript(
         audit_tools(contexts, billing, audit, every_call=not (span.bounded or bill.totals.unpriced))
     for context in contexts:
         context.requests.clear()  # they refer to one another, which would keep the conversation until a collection
-    return audit, bill.warnings, bill.undated
+    can_replay = len(bill.turns) == len(turns) and bill.totals.cost_usd
+    outline = outline_of(Plan(catalog=catalog, model=model), transcript) if can_replay else None
+    return _Audited(transcript.id, audit, bill.warnings, bill.undated, outline)

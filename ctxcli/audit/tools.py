@@ -6,20 +6,24 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from ctxcli.audit.requests import Context
-from ctxcli.audit.result import LARGE_RESULT, Audit, Cases, Example, ToolCost
+from ctxcli.audit.result import Audit, Cases, Example, ToolCost
 from ctxcli.core.envelope import Envelope, Tool
-from ctxcli.core.transcript import Call
+from ctxcli.core.transcript import Call, Heading
 from ctxcli.core.usage import Usage
 from ctxcli.counting.billing import Billing
 from ctxcli.tokens import meter_for
 from ctxcli.tokens.framing import compact, parsed, result_name
 
+LARGE_RESULT = 5000  # tokens
 _SMALLEST_REPEAT = 100  # tokens; an "ok" is no larger than saying "unchanged"
 _ARGUMENT_CHARS = 48
+_ANSWER_UNCHANGED = 'Have a tool answer "unchanged" while its earlier result is still in the context.'
+_LIMIT_RESULTS = f"Limit a tool's result to {LARGE_RESULT:,} tokens, and page or filter the rest"
+_LIMIT_SETTINGS = {"codex": f": tool_output_token_limit = {LARGE_RESULT} in Codex's config.toml"}
 
 
 @dataclass(slots=True)
-class _Stay:
+class _Held:
     """A result or a definition, over all the contexts that hold it."""
 
     tool: str
@@ -28,15 +32,15 @@ class _Stay:
     call: Call | None = None
     requests: int = 0
     cost_usd: float = 0.0
-    mended_usd: float = 0.0
-    repeated_usd: float = 0.0  # the part of `mended_usd` during which an equal result stood before it
+    fixed_usd: float = 0.0
+    repeated_usd: float = 0.0  # the part of `fixed_usd` during which an equal result stood before it
     repeats_turn: int = 0
 
 
 def audit_tools(contexts: Sequence[Context], billing: Billing, audit: Audit, every_call: bool) -> None:
     """Without `every_call`, a result that cost nothing is left out, as it was not sent in the audited time."""
-    results: dict[object, _Stay] = {}
-    definitions: dict[str, _Stay] = {}
+    results: dict[object, _Held] = {}
+    definitions: dict[str, _Held] = {}
     tools: tuple[Tool, ...] = ()
     tool_sizes: list[float] = []
     for context in contexts:
@@ -45,57 +49,59 @@ def audit_tools(contexts: Sequence[Context], billing: Billing, audit: Audit, eve
             if context.envelope.tools != tools:
                 tools, tool_sizes = context.envelope.tools, definition_sizes(context.envelope, billing)
             if tools or any(step.results for step in context.steps):
-                _add_stays(context, tool_sizes, billing, results, definitions)
-    conversation = billing.transcript.id
-    for stay in results.values():
-        if stay.cost_usd or every_call:
-            audit.returned(ToolCost(stay.tool, 1, round(stay.tokens), stay.cost_usd))
-        if stay.repeated_usd:
-            detail = f"{_label(stay)} returned the same {stay.tokens:,.0f} tokens as at turn {stay.repeats_turn}"
-            audit.found("repeated-result", Example(stay.repeated_usd, conversation, stay.turn, detail))
-        elif stay.tokens > LARGE_RESULT and stay.mended_usd:
-            detail = f"{_label(stay)} returned {stay.tokens:,.0f} tokens, sent in {_requests(stay)}"
-            cost = stay.mended_usd * (1 - LARGE_RESULT / stay.tokens)
-            audit.found("large-result", Example(cost, conversation, stay.turn, detail))
-    for stay in definitions.values():
-        detail = f"{stay.tool}: {stay.tokens:,.0f} tokens in {_requests(stay)}"
-        audit.definitions[stay.tool] += Cases.of(Example(stay.mended_usd, conversation, stay.turn, detail))
+                _add_costs(context, tool_sizes, billing, results, definitions)
+    conversation = Heading.of(billing.transcript)
+    limit_results = f"{_LIMIT_RESULTS}{_LIMIT_SETTINGS.get(billing.transcript.format, '')}."
+    for held in results.values():
+        if held.cost_usd or every_call:
+            audit.returned(ToolCost(held.tool, 1, round(held.tokens), held.cost_usd))
+        if held.repeated_usd:
+            detail = f"{_label(held)} returned the same {held.tokens:,.0f} tokens as at turn {held.repeats_turn}"
+            example = Example(held.repeated_usd, conversation, held.turn, detail)
+            audit.found("repeated-result", _ANSWER_UNCHANGED, held.tool, example)
+        elif held.tokens > LARGE_RESULT and held.fixed_usd:
+            detail = f"{_label(held)} returned {held.tokens:,.0f} tokens, sent in {_requests(held)}"
+            cost = held.fixed_usd * (1 - LARGE_RESULT / held.tokens)
+            audit.found("large-result", limit_results, held.tool, Example(cost, conversation, held.turn, detail))
+    for held in definitions.values():
+        detail = f"{held.tool}: {held.tokens:,.0f} tokens in {_requests(held)}"
+        audit.definitions[held.tool] += Cases.of(Example(held.fixed_usd, conversation, held.turn, detail), held.tool)
 
 
-def _add_stays(
+def _add_costs(
     context: Context,
     tool_sizes: list[float],
     billing: Billing,
-    results: dict[object, _Stay],
-    definitions: dict[str, _Stay],
+    results: dict[object, _Held],
+    definitions: dict[str, _Held],
 ) -> None:
     # The blocks of a request are its tool definitions and then its messages.
     starts = list(accumulate((len(step.messages) for step in context.steps), initial=len(tool_sizes)))
     ends = [starts[request.position] for request in context.requests]
     sizes = _block_sizes(context, tool_sizes, ends, billing)
     costs = _block_costs(context, sizes, ends, [request.turn.usage for request in context.requests])
-    mended = _block_costs(context, sizes, ends, [request.mended for request in context.requests])
+    fixed = _block_costs(context, sizes, ends, [request.fixed for request in context.requests])
 
-    def add(stay: _Stay, block: int) -> None:
-        stay.requests += len(ends) - bisect_right(ends, block)
-        stay.cost_usd += costs[block]
-        stay.mended_usd += mended[block]
+    def add(held: _Held, block: int) -> None:
+        held.requests += len(ends) - bisect_right(ends, block)
+        held.cost_usd += costs[block]
+        held.fixed_usd += fixed[block]
 
     for block, name in enumerate(tool.name for tool in context.envelope.tools):
-        add(definitions.setdefault(name, _Stay(name, sizes[block], context.requests[0].turn.number)), block)
-    first_of: dict[object, _Stay] = {}
+        add(definitions.setdefault(name, _Held(name, sizes[block], context.requests[0].turn.number)), block)
+    first_of: dict[object, _Held] = {}
     copies: dict[object, int] = {}  # some logs give every call one id
     for start, step in zip(starts, context.steps, strict=False):
         for block, message in enumerate(step.results, start + 1):
             tool = result_name(message, step) or "unnamed"
             made_by = context.requests[max(0, bisect_right(ends, block) - 1)].turn.number
             copies[message.call_id] = copy = copies.get(message.call_id, 0) + 1
-            fresh = _Stay(tool, sizes[block], made_by, step.call_of(message))
-            add(stay := results.setdefault((message.call_id, copy, tool), fresh), block)
+            fresh = _Held(tool, sizes[block], made_by, step.call_of(message))
+            add(held := results.setdefault((message.call_id, copy, tool), fresh), block)
             if sizes[block] >= _SMALLEST_REPEAT and not (message.media or message.opaque):
-                first = first_of.setdefault((tool, message.texts), stay)
-                if first is not stay:
-                    stay.repeated_usd, stay.repeats_turn = stay.repeated_usd + mended[block], first.turn
+                first = first_of.setdefault((tool, message.texts), held)
+                if first is not held:
+                    held.repeated_usd, held.repeats_turn = held.repeated_usd + fixed[block], first.turn
 
 
 def definition_sizes(envelope: Envelope, billing: Billing) -> list[float]:
@@ -143,15 +149,15 @@ def _block_costs(context: Context, sizes: list[float], ends: list[int], usages: 
     return [max(0, round(size * rate + correction, 12)) for size, rate, correction in costs]
 
 
-def _label(stay: _Stay) -> str:
+def _label(held: _Held) -> str:
     """The call, by its first argument of text. A path is told by its end, and anything else by its start."""
-    value = parsed(stay.call.arguments) if stay.call else ""
+    value = parsed(held.call.arguments) if held.call else ""
     values = value.values() if isinstance(value, dict) else [value]
     text = " ".join(next((one for one in values if isinstance(one, str)), "")[:1000].split())
     if len(text) > _ARGUMENT_CHARS:
         text = text[:_ARGUMENT_CHARS] + "…" if " " in text else "…" + text[-_ARGUMENT_CHARS:]
-    return f"{stay.tool}({text})"
+    return f"{held.tool}({text})"
 
 
-def _requests(stay: _Stay) -> str:
-    return f"{stay.requests:,} request{'s' * (stay.requests != 1)}"
+def _requests(held: _Held) -> str:
+    return f"{held.requests:,} request{'s' * (held.requests != 1)}"

@@ -2,9 +2,10 @@
 
 import shlex
 from dataclasses import replace
+from pathlib import PurePath
 
 from ctxcli.cli.command import command
-from ctxcli.cli.comparing import as_words, given
+from ctxcli.cli.comparing import as_words, given, watch
 from ctxcli.cli.flags import AsJson, HtmlFile, ModelName, Paths
 from ctxcli.cli.output import print_json, warn, warnings_given
 from ctxcli.cli.prices import catalog_for
@@ -25,32 +26,33 @@ def audit(
     reading: InputSettings,
     config: Config,
 ) -> None:
-    """Show which parts of the cost were avoidable, and what to change.
+    """Show what to change, and what each change would have saved.
 
     \b
     Examples:
       ctx audit agent.jsonl
       ctx audit --app claude-code --since 7d
-      ctx audit logs/ --json | jq '.findings[0]'
+      ctx audit logs/ --json | jq '.changes[0]'
     """
-    source = replace(reading.source(paths, join=True), as_sent=True)
+    source = reading.source(paths, join=True)
     from ctxcli.audit.logs import audit_logs
+    from ctxcli.input.rereadable import open_logs
+    from ctxcli.report.audit import print_audit, summary_of, write_audit_page
+    from ctxcli.report.terminal import console
 
     source, catalog = catalog_for(source, limits, config, [model])
-    found = audit_logs(source, catalog, model, times.span(reading.timezone), warn)
+    with open_logs(source, warn, watch) as logs:
+        found = audit_logs(logs, catalog, model, times.span(reading.timezone))
     read_as = given(limits, replace(reading, jobs=None, scheduler=None, columns=None, roles=None)) | {"model": model}
     flags = as_words(read_as | {"config": config.path if config.named else None})
     replay = shlex.join(["ctx", "replay", *(paths or ([] if reading.app else ["-"])), *flags])
     if times.since or times.until:
         replay += "  # over the whole of these logs"
+    summary = summary_of(found, replay)
     if as_json:
         print_json(with_amounts(found.to_json()))
     else:
-        from ctxcli.report.audit import print_audit
-        from ctxcli.report.terminal import console
-
-        print_audit(console(), found, replay)
+        print_audit(console(), summary)
     if html:
-        from ctxcli.report.html.audit import write_audit_page
-
-        write_audit_page(html, found, replay, warnings_given)
+        files = ", ".join(PurePath(path).name or path for path in paths or () if path != "-")
+        write_audit_page(html, summary, files or reading.app or summary.size, warnings_given)

@@ -1,10 +1,12 @@
 """Each kind of finding, on a log built to have it. The dollars are worked out here from the published rates."""
 
+import re
 import shlex
 from pathlib import Path
 
 import pytest
 
+from ctxcli.audit import trimming
 from tests.builders import SAMPLES, assistant, calling, jsonl, result, system, user
 
 START = 1_780_000_000
@@ -60,7 +62,9 @@ def test_an_expired_cache_and_whether_a_longer_lifetime_pays(audit, pauses, pays
     finding, lost = only(found, "cache-expired"), 50_000 + 100_000 * (len(pauses) - 1)
     assert (finding["count"], finding["cost_usd"]) == (len(pauses), pytest.approx(lost * (WRITE - READ)))
     assert found["longer_lifetime"][0]["adds_usd"] == pytest.approx(100_000 * (LONG_WRITE - WRITE))
-    assert finding["fix"].startswith("Ask for Anthropic's") == pays
+    saving = pytest.approx(lost * (WRITE - READ) - 100_000 * (LONG_WRITE - WRITE))
+    assert [(one["saving_usd"], '"ttl": "1h"' in one["change"]) for one in found["changes"]] == [(saving, True)] * pays
+    assert found["avoidable_usd"] == (saving if pays else 0)
     assert "idle for 20 min" in finding["examples"][0]["detail"]
 
 
@@ -196,7 +200,7 @@ def test_an_unknown_price_finds_no_dollars(ctx):
 def test_the_report_is_one_screen_agrees_with_count_and_ends_with_a_command(ctx):
     path = SAMPLES / "coding-agent.jsonl"
     lines = ctx("audit", path, "--window", 50_000, "--html", "audit.html").out.splitlines()
-    assert len(lines) <= 30
+    assert len(lines) <= 35
     assert lines[-1].endswith(f"ctx replay {path} --window 50000")
     assert ctx("audit", path, "--json").json["cost_usd"] == ctx("count", path, "--total").json["cost_usd"]
     assert "expired" in Path("audit.html").read_text("utf-8")
@@ -246,7 +250,7 @@ def test_an_expired_cache_whose_start_changed_too(audit):
     log = requests_log(prompts=("It is 09:14.", "It is 10:14.")).replace(str(START + 1), str(START + 3600))
     finding = only(audit(log), "cache-expired")
     assert "the start changed too, in system prompt" in finding["examples"][0]["detail"]
-    assert not finding["fix"].startswith("Ask")
+    assert "cache-expired" not in [change["kind"] for change in audit(log)["changes"]]
 
 
 def test_one_unpriced_request_does_not_hide_the_rest(ctx):
@@ -261,5 +265,91 @@ def test_the_suggested_command_reads_and_prices_the_logs_alike(ctx):
     Path("my log.jsonl").write_text(jsonl(chat((0, claude(plain=9000), "own"), (1, claude(plain=9900), "own"))))
     Path("own.toml").write_text("[models.own]\ninput_price = 1\noutput_price = 2\n")
     said = ctx("audit", "my log.jsonl", "--config", "own.toml", "--since", "2026-01").out
-    _, *command = shlex.split(said.rpartition("would save: ")[2], comments=True)
+    _, *command = shlex.split(said.rpartition("of trimming: ")[2], comments=True)
     assert ctx(*command, "-s", "window", "--json").json["billed_usd"] == pytest.approx(18_940e-6)
+
+
+def test_changes_come_largest_first_and_trimming_is_priced_as_replay_does(ctx):
+    path = SAMPLES / "coding-agent.jsonl"
+    found = ctx("audit", path, "--json").json
+    savings = [change["saving_usd"] for change in found["changes"]]
+    assert len(savings) > 1 and savings == sorted(savings, reverse=True) and savings[-1] > 0
+    assert savings[0] <= found["avoidable_usd"] < sum(savings)
+    (trim,) = (change for change in found["changes"] if change["kind"] == "trimming")
+    flags = re.search(r"--max-tokens \w+ --stable", trim["change"])[0].split()
+    none, row = ctx("replay", path, "-s", "auto", *flags, "--json").json["strategies"]
+    assert trim["saving_usd"] == pytest.approx(none["cost_usd"] - row["net_cost_usd"])
+
+
+def test_a_large_input_is_sampled_and_the_saving_scaled_up(ctx, audit, monkeypatch):
+    def talk(number):
+        turns = (pair for turn in range(8) for pair in (user(words(100, f"w{turn}")), assistant(f"{number} is it.")))
+        return {"id": f"c{number}", "model": "gpt-4", "messages": list(turns)}
+
+    log = jsonl(map(talk, range(60)))
+    exact = audit(log)["changes"][0]["saving_usd"]
+    monkeypatch.setattr(trimming, "MOST_REPLAYED", 30 * 8)
+    assert audit(log)["changes"][0]["saving_usd"] == pytest.approx(exact, rel=0.3)
+    assert "estimated from 30 conversations" in " ".join(ctx("audit", stdin=log).out.split())
+
+
+def test_a_request_that_shrank_had_its_results_cleared(audit):
+    log = agent(words(4000), words(4000, "other"), words(4000, "third"), "ok")
+    log[-1]["usage"] = claude(5000, 4700)
+    finding = only(audit(log), "results-cleared")
+    assert "2 oldest tool results" in finding["examples"][0]["detail"]
+    assert "results-cleared" not in [change["kind"] for change in audit(log)["changes"]]
+
+
+def test_an_entry_that_outlives_a_miss_shows_a_second_cache(audit):
+    log = chat((0, claude(write=20_000)), (1, claude(write=22_000)), (2, claude(20_000, 4000)))
+    finding = only(audit(log), "cache-split")
+    assert (finding["count"], finding["cost_usd"]) == (2, pytest.approx(22_000 * (WRITE - READ)))
+    only(audit(chat((0, claude(write=20_000)), (1, claude(write=22_000)), (2, claude(22_000, 2000)))), "cache-missed")
+
+
+def test_reasoning_that_the_model_drops_is_not_called_avoidable(audit):
+    def openai(sent, cached, reasoning=0):
+        details = {"prompt_tokens_details": {"cached_tokens": cached}, "completion_tokens": reasoning + 10}
+        return {"prompt_tokens": sent, "completion_tokens_details": {"reasoning_tokens": reasoning}, **details}
+
+    log = [*agent(words(4000)), user("Thanks."), assistant("Welcome.")]
+    replies = [message for message in log if message["role"] == "assistant"]
+    for reply, usage in zip(replies, [openai(5120, 0, 3000), openai(12_200, 5120), openai(9230, 5120)], strict=True):
+        reply |= {"usage": usage, "model": "gpt-5", "timestamp": START}
+    only(found := audit(log), "reasoning-dropped")
+    assert found["changes"] == []
+
+
+@pytest.mark.parametrize(("model", "named"), [(SONNET, "cache_control"), ("gpt-5.6", "prompt_cache_options")])
+def test_advice_is_for_the_provider_in_the_log(audit, model, named):
+    turns = [(0, claude(plain=50_000), model), (1, claude(plain=50_100), model)]
+    if model != SONNET:
+        turns = [(45 * turn, claude(write=50_000), model) for turn in range(4)]
+    (change,) = audit(chat(*turns))["changes"]
+    assert re.findall(r"\w*cache_\w+", change["change"]) == [named] and change["where"] == model
+
+
+def test_only_a_history_that_is_edited_turn_after_turn_calls_for_stable_cuts(audit):
+    def log(edits):
+        records, later = [], []
+        for number in range(4):
+            messages = [user(f"Summary {min(number, edits)}."), *later]
+            reply = assistant(f"Answer {number}, which is long enough to be recognised.")
+            response = {"choices": [{"message": reply}], "usage": {"prompt_tokens": 12_850 + 50 * number}}
+            request = {"model": GPT, "messages": messages}
+            records.append({"session_id": "s", "request": request, "response": response, "timestamp": START + number})
+            later += [reply, user("And then?")]
+        return jsonl(records)
+
+    assert only(audit(log(1)), "prefix-changed") and audit(log(1))["changes"] == []
+    assert "--stable" in audit(log(3))["changes"][0]["change"]
+
+
+def test_the_report_names_conversations_by_title_and_uses_the_currency(ctx):
+    Path("ctx.toml").write_text("[exchange]\nCNY = 7\n")
+    turns = chat((0, claude(write=50_000)), (20, claude(write=50_000)))
+    log = jsonl({"id": f"0b1c-{number}", "title": "Refund", "messages": turns} for number in range(2))
+    out = ctx("audit", "--currency", "CNY", stdin=log).out
+    assert "Refund · 2026-05-2" in out and "0b1c" not in out
+    assert "¥" in out and "$" not in out

@@ -98,8 +98,11 @@ def test_the_audit_page_has_every_finding_and_tool(visit):
     page = visit("audit", AGENT, "--json")
     audit = page.finished.json
     assert audit["avoidable_usd"] == dollars(page.inner_text("h1 em"))
-    for finding, text in zip(audit["findings"], page.locator(".finding").all_inner_texts(), strict=True):
-        assert finding["fix"] in text and all(example["detail"] in text for example in finding["examples"])
+    for change, text in zip(audit["changes"], page.locator("#changes .finding").all_inner_texts(), strict=True):
+        assert change["change"] in text and change["where"] in text
+    for finding in audit["findings"]:
+        assert finding["examples"][0]["detail"] in page.inner_text("main")
+    assert page.title() == "coding-agent.jsonl · ctx audit"
     assert [row["tool"] for row in rows(page, "#tools")] == [tool["name"] for tool in audit["tools"]]
 
 
