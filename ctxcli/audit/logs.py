@@ -1,5 +1,6 @@
 """Audits every conversation of the input, on the same bill that `ctx count` shows."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from ctxcli.audit.requests import Context, PricedRequest
 from ctxcli.audit.result import Audit
 from ctxcli.audit.tools import audit_tools
 from ctxcli.audit.trimming import Sample
+from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript, is_turn
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of
@@ -65,6 +67,8 @@ def _audit_transcript(catalog: Catalog, model: str | None, span: Span, transcrip
         audit_tools(contexts, billing, audit, every_call=not (span.bounded or bill.totals.unpriced))
     for context in contexts:
         context.requests.clear()  # they refer to one another, which would keep the conversation until a collection
-    can_replay = len(bill.turns) == len(turns) and bill.totals.cost_usd
-    outline = outline_of(Plan(catalog=catalog, model=model), transcript) if can_replay else None
+    outline = None
+    if len(bill.turns) == len(turns) and bill.totals.cost_usd:
+        with suppress(CtxError):  # its window has no room for any budget
+            outline = outline_of(Plan(catalog=catalog, model=model), transcript)
     return _Audited(transcript.id, audit, bill.warnings, bill.undated, outline)

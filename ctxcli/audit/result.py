@@ -34,7 +34,7 @@ _WHY_NO_CHANGE: dict[FindingKind, str] = {
     "prefix-changed": "An occasional edit of the history, such as a stable cut, loses the cache once.",
     "results-cleared": "Clearing loses the cache once, and makes later requests smaller.",
     "reasoning-dropped": "The model forgets its reasoning when the user speaks, and what followed it is sent afresh.",
-    "cache-missed": "No provider promises a hit. If the log is not of whole requests, ctx serve --log may show a cause.",
+    "cache-missed": "No provider promises a hit. Where a log lacks whole requests, ctx serve --log may show a cause.",
 }
 _cost = attrgetter("cost_usd")
 

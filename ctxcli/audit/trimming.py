@@ -16,6 +16,7 @@ from ctxcli.replaying.saving import TrimSaving, trim_saving
 
 MOST_REPLAYED = 2000  # requests
 _FEWEST_SAMPLED = 10  # conversations
+_SHORT = 1024  # tokens; nobody needs to trim conversations that stay below this
 _WORTH_TRIMMING = 0.02  # of the cost; a smaller saving is not worth anything that a trim may lose
 
 
@@ -51,7 +52,7 @@ class Sample:
         weights = {one.id: max(1, self._threshold / one.cost_usd) for one in self._kept}
         outlines = (replace(one.outline, sent=round(one.outline.sent * weights[one.id])) for one in self._kept)
         budget = Overview.of(outlines).budget()
-        if all(one.outline.peak <= budget for one in self._kept):
+        if all(one.outline.peak <= max(budget, _SHORT) for one in self._kept):
             return None
         saved: dict[Heading, float] = {}
         total, needed, kept = 0.0, 0, 0

@@ -15,19 +15,10 @@ from ctxcli.core.files import atomic_write
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
 from ctxcli.report.figures import counted, decimals, money, number, percent
-from ctxcli.report.safe import excerpt, printable, tail
+from ctxcli.report.safe import excerpt, printable
 from ctxcli.report.wording import COST_PARTS
 
 _MOST_PACKED = 5_000_000  # bytes of conversations on a page; the first is there whatever its size
-_SHORT_NAME = 16
-
-
-def name_of(conversation: str) -> str:
-    """A conversation's id, with the file's name first if it is a long path, so that no narrow box cuts it off."""
-    folder, _, name = conversation.replace("\\", "/").rpartition("/")
-    if len(conversation) <= _SHORT_NAME or not (folder and name):
-        return tail(conversation, 80)
-    return f"{tail(name, 120)} in {tail(folder, 32)}"
 
 
 def packed(conversations: Iterable[Json]) -> list[str]:
@@ -56,7 +47,7 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {f.__name__: f for f in (counted, decimals, excerpt, money, name_of, number, percent)}
+    pages.filters |= {f.__name__: f for f in (counted, decimals, excerpt, money, number, percent)}
     pages.globals |= {"COST_PARTS": COST_PARTS, "currency": shown_currency()}
     own = files(__package__) / "templates"
     sources = [own / "page.js"]
