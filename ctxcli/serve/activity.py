@@ -60,6 +60,8 @@ class Exchange:
 
 
 class Activity:
+    """Keeps the totals, and gives each line and warning to `tell`."""
+
     def __init__(self, tell: Warn, shadow: bool) -> None:
         self._tell, self._shadow = tell, shadow
         self.warnings = WarnOnce(lambda warning: self.tell(f"warning: {warning}"))
@@ -74,7 +76,7 @@ class Activity:
             self._tell(message)
 
     def warn(self, warning: str) -> None:
-        """Once for all that differ only in their figures, since every turn would repeat it."""
+        """Prints a warning once, even if later turns repeat it with other figures."""
         self.warnings(warning, kind=warning.translate(_WITHOUT_DIGITS))
 
     def count(self, exchange: Exchange) -> None:
@@ -94,6 +96,7 @@ class Activity:
             totals["untrimmed_cost_usd"] += bill.untrimmed
 
     def finished(self, exchange: Exchange) -> None:
+        """Counts a request, and prints its line."""
         trimmed, bill, said = exchange.trimmed, exchange.bill, []
         self.totals["requests"] += 1
         if exchange.trim_seconds:
@@ -101,7 +104,8 @@ class Activity:
         if trimmed.error:
             self.totals["failures"] += 1
             self.last_failure = str(trimmed.error)
-            said += [f"sent as it came: {trimmed.error}"] * exchange.forwarded
+            if exchange.forwarded:
+                said.append(f"sent as it came: {trimmed.error}")
         elif trimmed.tokens is not None and trimmed.tokens_before is not None:
             cut = f"{trimmed.tokens_before:,} {'would be' if self._shadow else '->'} " if trimmed.body else ""
             said.append(f"{cut}{trimmed.tokens:,} tokens")
@@ -129,16 +133,20 @@ class Activity:
                 yield GaugeMetricFamily(f"ctx_{name}", "Dollars saved, which is negative for a loss.", value)
 
     def summary(self) -> str:
-        totals, would = self.stats(), "would have been " * self._shadow
-        parts = [counted(totals["requests"], "request"), f"{totals['trimmed']:,} {would}trimmed"]
-        for name, words in (("failures", "could not be trimmed"), ("unlogged", "missing from the log")):
-            parts += [f"{totals[name]:,} {words}"] * bool(totals[name])
+        """The totals as one line."""
+        totals = self.stats()
+
+        def counts(**labels: str) -> list[str]:
+            return [f"{totals[name]:,} {label}" for name, label in labels.items() if totals[name]]
+
+        trimmed = "would have been trimmed" if self._shadow else "trimmed"
+        parts = [counted(totals["requests"], "request"), f"{totals['trimmed']:,} {trimmed}"]
+        parts += counts(failures="could not be trimmed", unlogged="missing from the log")
         if totals["trimmed"]:
             parts.append(f"{totals['tokens_before']:,} -> {totals['tokens']:,} input tokens")
         if totals["cost_usd"]:
             parts.append(self._compared(totals["cost_usd"], totals["untrimmed_cost_usd"]))
-        for name, words in (("unpriced", "of unknown cost"), ("estimated", "priced by their counted input alone")):
-            parts += [f"{totals[name]:,} {words}"] * bool(totals[name])
+        parts += counts(unpriced="of unknown cost", estimated="priced by their counted input alone")
         return ", ".join(parts)
 
     def _compared(self, trimmed: float, untrimmed: float) -> str:

@@ -53,7 +53,10 @@ class Launch:
         url = configured or default + version
         if self.upstream:
             url = self.upstream.strip().rstrip("/")
-            url = url + version * (not re.search(r"\w/v\d", url)) if version else url.removesuffix("/v1")
+            if not version:
+                url = url.removesuffix("/v1")
+            elif not re.search(r"\w/v\d", url):
+                url += version
         return self.listen(url, env or self.env)
 
     def write(self, name: str, content: Json) -> str:
@@ -110,10 +113,9 @@ def _claude_code(launch: Launch) -> None:
     """The `env` of Claude Code's settings beats the real environment, so the address goes into `--settings` too."""
     _refuse_flags(launch, "--bg", "--background", "--cloud", "--remote", "--remote-control")
     given = launch.options("--settings")[-1:]
-    own = next(
-        (_json(value if value.lstrip().startswith("{") else Path(value).read_text("utf-8-sig")) for _, value in given),
-        {},
-    )
+    own: Json = {}
+    for _, value in given:  # JSON, or the name of a file
+        own = _json(value if value.lstrip().startswith("{") else Path(value).read_text("utf-8-sig"))
     sources = ["user project local", *(value for _, value in launch.options("--setting-sources"))][-1]
     user = _env_in(launch.home("CLAUDE_CONFIG_DIR", ".claude") / "settings.json") if "user" in sources else {}
     project: dict[str, str] = {}
@@ -157,8 +159,10 @@ def _codex(launch: Launch) -> None:
     _refuse_flags(launch, "--oss", "--remote", "--cloud")
     home, overrides = launch.home("CODEX_HOME", ".codex"), launch.options("-c", "--config")
     files = [home / "config.toml", *(home / f"{name}.config.toml" for _, name in launch.options("-p", "--profile"))]
+    if "--ignore-user-config" in launch.command:
+        files = []
     config: Json = {}
-    for path in [Path("/etc/codex/config.toml"), *files * ("--ignore-user-config" not in launch.command)]:
+    for path in [Path("/etc/codex/config.toml"), *files]:
         config = _merged(config, tomllib.loads(_text(path)))
     for name in [name for _, name in launch.options("-p", "--profile")] or [config.get("profile", "")]:
         config = _merged(config, config.get("profiles", {}).get(name, {}))
@@ -201,7 +205,7 @@ def _codex_has_a_key(launch: Launch, home: Path) -> bool:
 
 
 def _gemini_cli(launch: Launch) -> None:
-    """It takes MCP servers only from the user's and the administrator's files, so it is given no `ctx_show`."""
+    """It takes MCP servers only from the user's files and from files that root owns, so it gets no `ctx_show`."""
     env, home = launch.env, launch.home("GEMINI_CLI_HOME", "") / ".gemini"
     settings = _merged(_json(_text(home / "settings.json")), _json(_text(Path(".gemini/settings.json"))))
     if launch.options("-s", "--sandbox") or env.get("GEMINI_SANDBOX") or settings.get("tools", {}).get("sandbox"):

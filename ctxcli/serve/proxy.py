@@ -31,6 +31,7 @@ from ctxcli.version import __version__
 R = TypeVar("R")
 P = ParamSpec("P")
 
+_NOT_FORWARDED = ("Host", "Content-Length", "Expect", TOKEN_HEADER)
 _OF_THE_ORIGINAL_BODY = ("Content-Encoding", "Content-MD5", "Content-Digest", "Digest")
 _REPORTS = ("/ctx/health", "/ctx/stats", "/ctx/metrics", "/ctx/show")  # these are not counted as requests
 _SHADOW_WAIT_SECONDS = 0.25  # for the figures in a reply's headers
@@ -41,12 +42,14 @@ _LARGE_BODY = 4_000_000  # bytes; such a request has other workers, as stopping 
 
 
 class _Refusal(Exception):
+    """An error that the proxy answers with itself."""
+
     def __init__(self, status: int, code: str, message: str) -> None:
         self.status, self.code, self.message = status, code, message
 
 
 class Proxy:
-    """Made and used on one event loop. All that takes time runs in worker processes, so that streams keep moving.
+    """Answers HTTP requests, on one event loop. Slow work runs in worker processes, so that streams keep moving.
 
     `show_token` is for `ctx run`, whose proxy has one user. It then keeps recent requests, from which a caller with
     that token can fetch originals.
@@ -76,7 +79,7 @@ class Proxy:
         self._large.close()
 
     async def handle(self, upstream: Upstream, request: web.BaseRequest) -> web.StreamResponse:
-        """It is cancelled if the client hangs up, which stops the trim and closes the upstream's connection."""
+        """Answers one request. It is cancelled if the client hangs up, which stops the trim and the upstream call."""
         exchange = Exchange(request.method, request.rel_url.raw_path)
         self.open_requests += 1
         try:
@@ -130,6 +133,7 @@ class Proxy:
         )
 
     def _admit(self, request: web.BaseRequest, path: str) -> None:
+        """Raises `_Refusal` unless this caller and this kind of request are allowed."""
         if reason := web_page_refusal(request.headers, is_loopback(self._settings.host)):
             raise _Refusal(403, "forbidden_origin", reason)
         token = self._show_token if path == "/ctx/show" else self._settings.token
@@ -264,7 +268,10 @@ class Proxy:
         start: bytes = b"",
         trimming: asyncio.Task[None] | None = None,
     ) -> web.StreamResponse:
-        """`start` is what was read of the reply already. `trimming` is a shadow's trim, which the bill waits for."""
+        """Streams the reply to the client, after the bytes in `start` that were read already.
+
+        `trimming` is the trim of `--shadow`, which the bill waits for.
+        """
         kept: list[bytes] = []
         try:
             if trimming:
@@ -297,7 +304,7 @@ class Proxy:
             await _uncancelled(asyncio.create_task(self._settle(exchange, reply, kept)))
 
     async def _settle(self, exchange: Exchange, reply: ClientResponse, chunks: list[bytes]) -> None:
-        """All that follows a reply. No fault in it may reach the client."""
+        """Prices, remembers and logs a request once, after its reply. No fault in this may reach the client."""
         if exchange.settled or not (route := exchange.route):
             return
         exchange.settled = True
@@ -322,7 +329,8 @@ class Proxy:
             (self._invalid_if_not if trimmed.body else self._invalid_if_trimmed).add(reply.text().encode())
         if self._has_memory and outcome.succeeded and not trimmed.error:
             stored = await self._call(TrimService.trim, exchange.body, route, None, True)
-            exchange.notes += [f"not remembered: {stored.error}"] * bool(stored.error)
+            if stored.error:
+                exchange.notes.append(f"not remembered: {stored.error}")
             exchange.trimmed = trimmed._replace(warnings=trimmed.warnings + stored.warnings)
         exchange.bill = self._ledger.bill(trimmed.prompts, outcome.usage, model, exchange.at)
 
@@ -346,7 +354,7 @@ class Proxy:
 
 
 async def _send(request: web.BaseRequest, exchange: Exchange, upstream: Upstream) -> ClientResponse:
-    unwanted = ("Host", "Content-Length", "Expect", TOKEN_HEADER, *_OF_THE_ORIGINAL_BODY * bool(exchange.sent))
+    unwanted = _NOT_FORWARDED + _OF_THE_ORIGINAL_BODY if exchange.sent else _NOT_FORWARDED
     headers, exchange.forwarded = end_to_end(request.headers, *unwanted), True
     return await upstream.send(request.method, request.rel_url, headers, exchange.sent or exchange.body.data)
 

@@ -125,9 +125,9 @@ async def _until(condition: Callable[[], bool], seconds: float | None = None) ->
 def _announce(url: URL, upstream: URL, settings: ServeSettings, activity: Activity) -> None:
     if upstream.port == url.port and (is_loopback(upstream.host or "") or upstream.host == url.host):
         raise CtxError("--upstream is this proxy's own address", hint="Name the provider, or choose another --port.")
-    activity.tell(f"listening on {url}, forwarding to {upstream}{' unchanged (--shadow)' * settings.shadow}")
+    activity.tell(f"listening on {url}, forwarding to {upstream}{' unchanged (--shadow)' if settings.shadow else ''}")
     if not is_loopback(url.host or ""):
-        anyone = "anyone who can reach this address can use the proxy, and " * (not settings.token)
+        anyone = "" if settings.token else "anyone who can reach this address can use the proxy, and "
         activity.warn(f"{anyone}callers' keys travel unencrypted")
     if upstream.path.rstrip("/").endswith("/v1"):
         activity.warn("--upstream ends in /v1, so leave /v1 out of the clients' base URL")

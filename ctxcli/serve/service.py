@@ -28,7 +28,7 @@ from ctxcli.settings.setup import TrimSetup
 
 
 class Trimmed(NamedTuple):
-    """What came of one request. With an `error`, or with nothing to cut, there is no `body`."""
+    """The result of trimming one request. With an `error`, or with nothing to cut, there is no `body`."""
 
     body: bytes | None = None
     tokens_before: int | None = None
@@ -41,7 +41,7 @@ class Trimmed(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a reply says of its request."""
+    """Whether a reply is an answer, and the usage that it states."""
 
     succeeded: bool
     usage: Usage | None
