@@ -24,9 +24,9 @@ _SIDE_BY_SIDE = 100  # terminal columns
 _SHORTEST_BAR, _LONGEST_BAR = 6, 24
 _NAME_SHARE = 0.55  # of the width; columns of figures give way until a name has that much
 _STYLES = {"bad": "red", "marked": "yellow", "total": "bold"}
-_LEAST_NEEDED_FIRST = (
-    *([name] for name in ("Cached", "Latency", "Resent", "Peak", "Requests", "Growth", "Total")),
-    ["New input", "Cache read", "Cache write", "Output", "Other"],
+_OPTIONAL_COLUMNS = (  # the most useful first
+    {"New input", "Cache read", "Cache write", "Output", "Other"},
+    *({name} for name in ("Total", "Growth", "Requests", "Peak", "Resent", "Latency", "Cached")),
 )
 
 
@@ -49,14 +49,17 @@ def _print_facts(out: Console, facts: dict[str, str]) -> None:
 
 
 def _print_table(out: Console, shown: Table) -> None:
-    """Leaves out the least needed columns until the rest fit, and draws bars in any room that is left."""
+    """Shows the optional columns that fit, and draws bars in any room that is left."""
     widths = {}
     for heading in shown.headings:
         lines = [line for row in shown.rows for line in row.cells[heading].split("\n")]
         widths[heading] = 2 + max(map(cell_len, (*heading.lstrip(">").split(), *lines)))
-    for names in _LEAST_NEEDED_FIRST:
-        if sum(min(width, _NAME_SHARE * out.width) for width in widths.values()) - 2 > out.width:
-            widths = {heading: width for heading, width in widths.items() if heading[1:] not in names}
+    left_out = {name for names in _OPTIONAL_COLUMNS for name in names}
+    for names in _OPTIONAL_COLUMNS:
+        tried = [width for heading, width in widths.items() if heading[1:] not in left_out - names]
+        if sum(min(width, _NAME_SHARE * out.width) for width in tried) - 2 <= out.width:
+            left_out -= names
+    widths = {heading: width for heading, width in widths.items() if heading[1:] not in left_out}
     spare = out.width + 2 - sum(widths.values())
     room = min(_LONGEST_BAR, spare - 2) if shown.highest_cost else 0
     has_bars = room >= _SHORTEST_BAR
