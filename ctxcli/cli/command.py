@@ -72,9 +72,10 @@ def _flags_of(group: Any) -> Iterator[inspect.Parameter]:
         declared = field.metadata.get("setting")
         if declared and not declared.flag:
             continue
-        kind, option = (
-            (alternatives(field.type)[0] | None, setting_flag(field.name)) if declared else get_args(field.type)
-        )
+        if declared:
+            kind, option = alternatives(field.type)[0] | None, setting_flag(field.name, declared.help)
+        else:
+            kind, option = get_args(field.type)
         option = copy.copy(option)
         option.rich_help_panel = option.rich_help_panel or (declared and declared.heading) or group.heading
         annotation = Annotated[kind, option]  # type: ignore[valid-type]

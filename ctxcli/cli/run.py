@@ -1,7 +1,7 @@
 """`ctx run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,9 +9,17 @@ from ctxcli.cli.command import command, setting_flag
 from ctxcli.cli.output import tell
 from ctxcli.cli.serve import StableByDefault, proxy_setup
 from ctxcli.core.config import Config
+from ctxcli.core.declaration import group, setting
 from ctxcli.settings.groups import LlmSettings, MemorySettings, ModelSettings, ServeSettings, ShapingSettings
 
 _LARGEST_BODY_MB = 2000  # the provider, and not ctx, should be the one to refuse an agent's request
+
+
+@group(StableByDefault.heading)
+class AutoByDefault(StableByDefault):
+    max_tokens: int | Literal["auto"] | None = setting(
+        "auto", "The budget, or auto to cut whenever that pays.", "N", least=1
+    )
 
 
 @command
@@ -23,7 +31,7 @@ def run(
     ] = None,
     log: Annotated[Path | None, setting_flag("log")] = None,
     shadow: Annotated[bool, setting_flag("shadow")] = False,
-    chosen: StableByDefault,
+    chosen: AutoByDefault,
     clamp_output: Annotated[bool, setting_flag("clamp_output")] = False,
     shaping: ShapingSettings,
     llm: LlmSettings,

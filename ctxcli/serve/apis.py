@@ -54,6 +54,7 @@ _USED = re.compile(
     r"|input length \(?|has |contains |given: )(\d+)"
 )
 _OUTPUT = re.compile(r"(?:\+ (?=\d+ >)|\b(?=\d+ in the completion))(\d+)")
+_THINKING_REFUSED = re.compile(r"(?i)bound to a different conversation|invalid .?signature.? in .?thinking")
 _LAST_EVENT = re.compile(r'"(?:response\.(?:completed|incomplete|failed)|message_stop|finishReason)"|data: ?\[DONE\]')
 _EVENT_TYPE = re.compile(r'^data:.*?"type": ?"(error|response\.[\w.]+)".*\n', re.MULTILINE)
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress")
@@ -115,6 +116,11 @@ def opening_error(stream: str) -> str | None:
             said = re.search(r'"error": ?\{[^}]*', event[0])
             return (said or event)[0] if event[1] in ("error", "response.failed") else ""
     return None if "response.created" in stream or "\n\n" not in stream.replace("\r", "") else ""
+
+
+def refuses_thinking(error: str) -> bool:
+    """Whether the error says that a thinking block was made on another request."""
+    return bool(_THINKING_REFUSED.search(error))
 
 
 def smaller_budget(error: str, tokens: int | None) -> int | None:

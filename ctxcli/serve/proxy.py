@@ -15,14 +15,14 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.jsonio import dumps
 from ctxcli.input.executors.pool import Pool
 from ctxcli.serve.activity import Activity, Exchange
-from ctxcli.serve.apis import Route, error_body, has_last_event, route_of, smaller_budget
+from ctxcli.serve.apis import Route, error_body, has_last_event, refuses_thinking, route_of, smaller_budget
 from ctxcli.serve.compression import LONGEST_REPLY, Body
+from ctxcli.serve.fallback import Signatures, without_thinking
 from ctxcli.serve.fetching import RecentRequests
 from ctxcli.serve.guards import TOKEN_HEADER, check_token, has_token, is_loopback, web_page_refusal
 from ctxcli.serve.ledger import Ledger
 from ctxcli.serve.log import make_folder
-from ctxcli.serve.service import Trimmed, TrimService
-from ctxcli.serve.thinking import InvalidThinking, is_refused_for_thinking
+from ctxcli.serve.service import TrimCall, Trimmed, TrimService
 from ctxcli.serve.upstream import Unreachable, Upstream, end_to_end, next_chunk, start_and_error
 from ctxcli.settings.groups import ServeSettings
 from ctxcli.settings.setup import TrimSetup
@@ -69,7 +69,7 @@ class Proxy:
         self._usual, self._large = (Pool(service, _WORKERS, _THREADS, _PATIENCE_SECONDS) for _ in range(2))
         self._ledger = Ledger(setup.catalog, settings.shadow)
         self._originals = RecentRequests(cache_bytes)
-        self._invalid_if_trimmed, self._invalid_if_not = InvalidThinking(), InvalidThinking()
+        self._made_on_trims, self._made_on_fallbacks = Signatures(), Signatures()
 
     async def warm_up(self) -> None:
         await self._call(TrimService.outcome, Body(b""), Route())
@@ -109,7 +109,9 @@ class Proxy:
         if exchange.path == "/ctx/trim" and not self._show_token:
             if request.method != "POST":
                 raise _Refusal(405, "method_not_allowed", "/ctx/trim takes a POST")
-            exchange.trimmed = await self._trim(exchange, Route(model=request.query.get("model")), remember=True)
+            exchange.trimmed = await self._trim(
+                exchange, TrimCall(Route(model=request.query.get("model")), remember=True)
+            )
             if exchange.trimmed.error:
                 raise _refusal_for(exchange.trimmed.error)
             return _own_reply(exchange, 200, exchange.trimmed.body)
@@ -125,7 +127,7 @@ class Proxy:
                 trimming.cancel()
                 raise
             return await self._relay(request, exchange, reply, trimming=trimming)
-        exchange.trimmed = await self._trim(exchange, route)
+        exchange.trimmed = await self._trim(exchange, TrimCall(route))
         if exchange.trimmed.error and self._strict:
             raise _refusal_for(exchange.trimmed.error)
         return await self._relay(
@@ -188,13 +190,11 @@ class Proxy:
         except Exception as error:
             raise CtxError(f"{error!r:.200}", status=Status.SERVICE_FAILED) from None
 
-    async def _trim(
-        self, exchange: Exchange, route: Route, budget: int | None = None, remember: bool = False
-    ) -> Trimmed:
+    async def _trim(self, exchange: Exchange, call: TrimCall) -> Trimmed:
         started = monotonic()
         try:
             async with asyncio.timeout(_LONGEST_TRIM_IN_A_RUN if self._show_token else None):
-                trimmed = await self._call(TrimService.trim, exchange.body, route, budget, remember)
+                trimmed = await self._call(TrimService.trim, exchange.body, call)
         except TimeoutError:
             trimmed = Trimmed(error=CtxError("the trim took too long", status=Status.SERVICE_FAILED))
         except CtxError as error:
@@ -202,13 +202,13 @@ class Proxy:
         exchange.trim_seconds += monotonic() - started
         if trimmed.too_large:
             raise self._too_large()
-        if self._show_token and trimmed.body and trimmed.prompts and route.purpose != "count":
+        if self._show_token and trimmed.body and trimmed.prompts and call.route.purpose != "count":
             self._originals.add(trimmed.prompts.untrimmed.keys, exchange.body)
         return trimmed
 
     async def _trim_in_shadow(self, exchange: Exchange, route: Route) -> None:
         with suppress(_Refusal):
-            exchange.trimmed = await self._trim(exchange, route)
+            exchange.trimmed = await self._trim(exchange, TrimCall(route))
 
     async def _send_until_accepted(
         self, request: web.BaseRequest, exchange: Exchange, upstream: Upstream, route: Route
@@ -217,48 +217,42 @@ class Proxy:
 
         Returns the last reply, and the bytes that have been read of it.
         """
-        exchange.sent = await self._with_valid_thinking(exchange)
-        may_cut = may_drop_thinking = True
+        call = TrimCall(route)
+        await self._choose_body(exchange, call)
         while True:
             reply, refused = await _send(request, exchange, upstream), exchange.sent
             try:
                 start, error = await start_and_error(reply, route)
-                if may_cut and (budget := smaller_budget(error, exchange.trimmed.tokens)):
-                    may_cut = False
-                    await self._cut_further(exchange, route, budget)
-                elif may_drop_thinking and is_refused_for_thinking(error):
-                    may_drop_thinking = False
-                    await self._drop_thinking(exchange)
+                if call.budget is None and (budget := smaller_budget(error, exchange.trimmed.tokens)):
+                    await self._trim_again(exchange, call := call._replace(budget=budget))
+                    note = f"too long for the provider, so sent again with a budget of {budget:,}"
+                elif not call.drop_thinking and refuses_thinking(error):
+                    self._made_on_trims.add(exchange.body.text().encode())
+                    await self._trim_again(exchange, call := call._replace(drop_thinking=True))
+                    note = "its thinking was refused, so sent again without"
             except BaseException:
                 reply.close()
                 raise
             if exchange.sent == refused:
                 return reply, start
             reply.release()
+            exchange.notes.append(note)
+            if call.budget:
+                self.activity.warn("the provider found a request too long; a lower --max-tokens saves the second try")
 
-    async def _cut_further(self, exchange: Exchange, route: Route, budget: int) -> None:
-        again = await self._trim(exchange, route, budget)
-        if again.body and again.body != exchange.trimmed.body:
+    async def _trim_again(self, exchange: Exchange, call: TrimCall) -> None:
+        if (again := await self._trim(exchange, call)).body:
             exchange.trimmed = again
-            exchange.sent = await self._with_valid_thinking(exchange)
-            exchange.notes.append(f"too long for the provider, so sent again with a budget of {budget:,}")
-            self.activity.warn("the provider found a request too long; a lower --max-tokens saves the second try")
+        await self._choose_body(exchange, call)
 
-    async def _drop_thinking(self, exchange: Exchange) -> None:
-        invalid = self._invalid_if_trimmed if exchange.trimmed.body else self._invalid_if_not
-        invalid.add(refused := exchange.sent or exchange.body.text().encode())
-        if without := await asyncio.to_thread(invalid.removed_from, refused):
-            exchange.sent = without
-            exchange.notes.append("its thinking was refused, so sent again without")
-
-    async def _with_valid_thinking(self, exchange: Exchange) -> bytes | None:
-        """The body to send, or None for the original."""
-        trimmed = exchange.trimmed
-        invalid = self._invalid_if_trimmed if trimmed.body else self._invalid_if_not
-        if not invalid or (trimmed.model and not trimmed.model.binds_thinking):
-            return trimmed.body
-        valid = await asyncio.to_thread(lambda: invalid.removed_from(trimmed.body or exchange.body.text().encode()))
-        return valid or trimmed.body
+    async def _choose_body(self, exchange: Exchange, call: TrimCall) -> None:
+        """Sets `exchange.sent`. Thinking that was made on a trim is invalid in the original, and the reverse."""
+        exchange.sent = exchange.trimmed.body
+        if exchange.trimmed.error:
+            original = await asyncio.to_thread(exchange.body.text)
+            exchange.sent = await asyncio.to_thread(without_thinking, original.encode(), self._made_on_trims)
+        elif exchange.sent and not call.drop_thinking and self._made_on_fallbacks.any_in(exchange.sent):
+            await self._trim_again(exchange, call._replace(drop_thinking=True))
 
     async def _relay(
         self,
@@ -326,9 +320,9 @@ class Proxy:
             return
         model = trimmed.model or outcome.model
         if model and model.binds_thinking and not self._settings.shadow and (trimmed.body or trimmed.error):
-            (self._invalid_if_not if trimmed.body else self._invalid_if_trimmed).add(reply.text().encode())
+            (self._made_on_trims if trimmed.body else self._made_on_fallbacks).add(reply.text().encode())
         if self._has_memory and outcome.succeeded and not trimmed.error:
-            stored = await self._call(TrimService.trim, exchange.body, route, None, True)
+            stored = await self._call(TrimService.trim, exchange.body, TrimCall(route, remember=True))
             if stored.error:
                 exchange.notes.append(f"not remembered: {stored.error}")
             exchange.trimmed = trimmed._replace(warnings=trimmed.warnings + stored.warnings)

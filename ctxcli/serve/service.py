@@ -27,6 +27,15 @@ from ctxcli.serve.log import LogWriter
 from ctxcli.settings.setup import TrimSetup
 
 
+class TrimCall(NamedTuple):
+    """How to trim one request. A route with no format is that of `/ctx/trim`, which wants even an unchanged body."""
+
+    route: Route
+    budget: int | None = None  # in place of the proxy's own
+    drop_thinking: bool = False  # all that the conversation has had so far
+    remember: bool = False  # memory is always read, but written only with this
+
+
 class Trimmed(NamedTuple):
     """The result of trimming one request. With an `error`, or with nothing to cut, there is no `body`."""
 
@@ -52,17 +61,15 @@ class TrimService:
     """For any number of threads at once. With `one_user`, memory is that of `--user`, whoever a request names."""
 
     def __init__(self, setup: TrimSetup, cache_bytes: int, max_body: int, log: Path | None, one_user: bool) -> None:
+        setup = replace(setup, options=replace(setup.options, whole_question=True))
         self._setup, self._max_body, self._one_user = _needing_its_summarizer(setup), max_body, one_user
         self._conversations = LiveConversations(cache_bytes)
         self._log, self._logging = log and LogWriter(log, setup.memory.patterns), threading.Lock()
         with suppress(CtxError):  # loads the vocabulary and the prices before the first request needs them
             LiveConversations(0).trim([{"role": "user", "content": "Hello"}], replace(self._setup, store=None))
 
-    def trim(self, body: Body, route: Route, budget: int | None = None, remember: bool = False) -> Trimmed:
-        """Memory is read, but written only with `remember`. A failure is returned, so that the original can be sent.
-
-        A route with no format is that of `/ctx/trim`, whose caller wants a body even if nothing has changed.
-        """
+    def trim(self, body: Body, call: TrimCall) -> Trimmed:
+        """A failure is returned and not raised, so that the original can be sent."""
         try:
             given = loads(body.decompressed(self._max_body))
         except TooLarge:
@@ -70,25 +77,25 @@ class TrimService:
         except ValueError as error:
             return Trimmed(error=CtxError(f"the body cannot be read as JSON: {error}"))
         try:
-            return self._trim(given, route, budget, remember)
+            return self._trim(given, call)
         except CtxError as error:
             return Trimmed(error=error)
         except Exception as error:  # a fault in ctx must not take the application down
             return Trimmed(error=CtxError(f"the trim failed: {error!r:.200}", status=Status.SERVICE_FAILED))
 
-    def _trim(self, given: Any, route: Route, budget: int | None, remember: bool) -> Trimmed:
-        fields = set(given) if isinstance(given, dict) else set()
+    def _trim(self, given: Any, call: TrimCall) -> Trimmed:
+        route, fields = call.route, set(given) if isinstance(given, dict) else set()
         if route.format and (key := wire_of(route.format).key) not in fields:
             if fields and (route.format == "openai-responses" or route.purpose == "count"):
                 return Trimmed()  # a stored prompt needs no input, and Gemini can count a request inside another field
             raise CtxError(f"the body has no {key!r}")
         if route.model and fields:
             given.setdefault("model", route.model)
-        result = self._conversations.trim(given, self._setup_for(given, budget, remember), route.format)
+        result = self._conversations.trim(given, self._setup_for(given, call), route.format)
         untrimmed = _prompt(result, result.transcript.steps, result.tokens_before)
         cache = cache_for("auto", result.model, result.transcript)
         # A compaction replaces the history for good, so it is shown all of it, unless the provider finds that too long.
-        if budget is None and _asks_to_compact(given, route):
+        if call.budget is None and _asks_to_compact(given, route):
             prompts = Prompts(untrimmed, untrimmed, cache)
             return Trimmed(None, result.tokens_before, result.tokens_before, model=result.model, prompts=prompts)
         body = None
@@ -101,13 +108,15 @@ class TrimService:
         prompts = Prompts(untrimmed, _prompt(result, result.steps, result.tokens) if body else untrimmed, cache)
         return Trimmed(body, result.tokens_before, result.tokens, result.warnings, model=result.model, prompts=prompts)
 
-    def _setup_for(self, given: Any, budget: int | None, remember: bool) -> TrimSetup:
+    def _setup_for(self, given: Any, call: TrimCall) -> TrimSetup:
         store = self._setup.store
         user = user_of(given) if store and isinstance(given, dict) and not self._one_user else None
-        setup = self._setup.for_call(user=user, max_tokens=budget)
+        setup = self._setup.for_call(user=user, max_tokens=call.budget)
+        if call.drop_thinking:
+            setup = replace(setup, options=replace(setup.options, drop_thinking=True))
         if store is None or not (setup.memory.user_id or "").strip():
             return replace(setup, store=None)
-        return setup if remember else replace(setup, store=replace(store, read_only=True))
+        return setup if call.remember else replace(setup, store=replace(store, read_only=True))
 
     def outcome(self, reply: Body, route: Route) -> Outcome:
         """Reads a reply whose status says that it succeeded, which its content can still deny."""

@@ -57,7 +57,7 @@ def test_the_money_agrees_with_the_providers_ledger_as_a_loss_and_then_as_a_gain
         assert stats(proxy)["saved_usd"] == 0
         agent.take(1, proxy)
     early = stats(proxy)
-    assert early["saved_usd"] == pytest.approx(model.untrimmed_dollars - model.dollars, rel=0.03)
+    assert early["untrimmed_cost_usd"] == pytest.approx(model.untrimmed_dollars, rel=0.002)
     assert early["saved_usd"] < 0 < early["tokens_before"] - early["tokens"] and proxy.said(", lost $")
     agent.take(45, proxy)
     late = stats(proxy)

@@ -20,7 +20,8 @@ from ctxcli.live import LiveConversations
 from ctxcli.serve.apis import route_of, smaller_budget
 from ctxcli.serve.compression import Body, TooLarge, zstd
 from ctxcli.serve.guards import check_token
-from tests.serve.conftest import CHAT, PATHS, body, streaming, wait_for
+from tests.builders import user
+from tests.serve.conftest import CHAT, PATHS, body, streaming, text, wait_for
 from tests.serve.provider import SlowStream, answer, open_stream
 
 KEY = "sk-secret-0123456789"
@@ -38,6 +39,22 @@ def test_what_is_sent_is_what_trim_prints(ctx, serve, provider, api):
     own = proxy.ask("/ctx/trim" + "?model=gemini-2.5-flash" * bool(model), request)
     assert (json.loads(own.data), own.headers["x-ctx-tokens"]) == (printed, reply.headers["x-ctx-tokens"])
     assert len(provider.received) == 1
+
+
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("turns", [0, 20])
+def test_the_new_question_is_sent_whole_even_over_the_budget(serve, provider, api, turns):
+    request, question = body(api, turns=turns + 1), text("contract", 3000)
+    data = json.dumps(request).replace(text((0, turns)), question).encode()
+    assert serve("--max-tokens", 1500, "--strict").ask(PATHS[api], data).status == 200
+    assert question.encode() in provider.received[0].data and len(provider.received[0].data) <= len(data) - 500 * turns
+
+
+def test_a_question_beyond_the_window_is_shortened_with_a_warning(serve, provider):
+    Path("ctx.toml").write_text("[models.tiny]\nwindow = 4000\n")
+    proxy = serve("--max-tokens", 1500)
+    reply = proxy.ask(CHAT, body(model="tiny", messages=[{"role": "user", "content": text("contract", 6000)}]))
+    assert 1500 < int(reply.headers["x-ctx-tokens"]) < 4000 and proxy.said("warning")
 
 
 def test_the_settings_file_counts(ctx, serve, provider):
@@ -148,7 +165,12 @@ def test_a_trim_holds_up_no_stream(serve, provider, monkeypatch):
         ([], b"[1]", "has no 'messages'", 400),
         ([], {"model": "gpt-4o", "messages": [{"role": 5}]}, "role", 400),
         ([], body(model="my-own"), "no budget", 400),
-        (["--max-tokens", 5], body(), "what must stay", 400),
+        (
+            ["--max-tokens", 5],
+            body(messages=[{"role": "system", "content": text(0)}, user("Hi")]),
+            "what must stay",
+            400,
+        ),
         (["--memory", "memory.db"], body(user="priya"), "memory.db", 503),
     ],
 )
