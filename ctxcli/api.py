@@ -36,6 +36,7 @@ def count(
     from ctxcli.core.declaration import refuse_unknown
     from ctxcli.counting.billing import Billing
     from ctxcli.counting.conversation import full_count
+    from ctxcli.pricing import Catalog
     from ctxcli.pricing.catalog import models_in
     from ctxcli.settings.config import load_config
     from ctxcli.settings.groups import BillingSettings, ModelSettings, StrategySettings
@@ -45,7 +46,7 @@ def count(
     models, transcript = ModelSettings.of(options, file), _read(messages)
     billing = BillingSettings.of({"cache": cache, "recount": recount}, file)
     model = StrategySettings.value("model", model, file)
-    catalog = models.catalog(file).among([model] if model else models_in(transcript))
+    catalog = Catalog.of(models, file).among([model] if model else models_in(transcript))
     counted = full_count(Billing(transcript, catalog, model, billing.cache_mode, billing.recount))
     _log(counted.warnings)
     with showing(models.currency, file):
@@ -89,6 +90,7 @@ def replay(
     """What `ctx replay --json` prints, for one conversation or a list of them. `stable=None` compares both ways."""
     from ctxcli.core.currency import showing, with_amounts
     from ctxcli.core.declaration import refuse_unknown
+    from ctxcli.pricing import Catalog
     from ctxcli.pricing.catalog import models_in
     from ctxcli.replaying.plan import Plan, strategies_named
     from ctxcli.replaying.run import replay_transcripts
@@ -101,7 +103,7 @@ def replay(
         ShapingSettings,
         StrategySettings,
     )
-    from ctxcli.settings.setup import trim_options, with_store_and_summary_model
+    from ctxcli.trim_setup import trim_options, with_store_and_summary_model
 
     refuse_unknown(options, ShapingSettings, LlmSettings, MemorySettings, ModelSettings)
     file = load_config(config)
@@ -113,7 +115,7 @@ def replay(
         strategies=strategies_named(StrategySettings.values("strategy", strategy, file), file),
         budgets=tuple(StrategySettings.values("max_tokens", max_tokens, file)),
         modes=tuple(StrategySettings.values("stable", stable, file)) or (False, True),
-        catalog=models.catalog(file).among([model] if model else models_in(*transcripts)),
+        catalog=Catalog.of(models, file).among([model] if model else models_in(*transcripts)),
         model=model,
         cache=BillingSettings.of({"cache": cache}, file).cache_mode,
         list_lost=lost,

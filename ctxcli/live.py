@@ -13,7 +13,7 @@ from ctxcli.engine.request import RequestWriter, TrimResult
 from ctxcli.formats import read_value
 from ctxcli.formats.growing import GrowingReader, split
 from ctxcli.formats.objects import as_langchain, fingerprints, langchain_messages, plain_copy, serialised
-from ctxcli.settings.setup import TrimSetup
+from ctxcli.trim_setup import TrimSetup
 
 # The fields beside the messages by which a conversation is recognised. Any other may differ at every request.
 _PROMPT_FIELDS = ("model", "system", "instructions", "systemInstruction", "system_instruction", "tools", "toolConfig")
@@ -32,7 +32,7 @@ class LiveConversations:
         """`format` is for a caller who knows it, as plain text suits several."""
         objects = langchain_messages(given)
         if (parts := split(objects or given)) is None:
-            transcript = read_value(plain_copy(given))
+            transcript = setup.as_sent(read_value(plain_copy(given)))
             return _with_warnings(setup.trim(transcript), transcript)
         body, key, entries = parts
         body = body and plain_copy({**body, key: None})
@@ -76,9 +76,9 @@ class _Conversation:
     def trim(
         self, body: Json | None, key: str | None, shared: int, entries: Sequence[Any], setup: TrimSetup
     ) -> TrimResult:
-        transcript = self._reader.read(body, key, shared, plain_copy(list(entries[shared:])))
+        transcript = setup.as_sent(self._reader.read(body, key, shared, plain_copy(list(entries[shared:]))))
         envelope = replace(transcript.envelope, cache_marks=transcript.envelope.cache_marks and "both")
-        basis = (transcript.format, transcript.model, transcript.shape, envelope, transcript.earlier)
+        basis = (transcript.format, setup.model, transcript.model, transcript.shape, envelope, transcript.earlier)
         if self._writer is None or basis != self._basis:
             model = setup.catalog.model_for(transcript, setup.model)
             self._writer, self._basis = RequestWriter(transcript, model, setup.options, setup.printing), basis

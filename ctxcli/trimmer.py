@@ -27,7 +27,7 @@ class Trimmer:
     ) -> None:
         from ctxcli.formats.registry import format_named
         from ctxcli.live import LiveConversations
-        from ctxcli.settings.setup import trim_setup
+        from ctxcli.trim_setup import trim_setup
 
         if isinstance(cache_mb, bool) or not isinstance(cache_mb, int | float) or not 0 <= cache_mb < float("inf"):
             raise CtxError(f"cache_mb must be a number of 0 or more, not {cache_mb!r}")
@@ -38,7 +38,8 @@ class Trimmer:
     def trim(self, messages: Any, **settings: Any) -> Any:
         """The request to send, given the whole history: a list for a list, a request body for a request body.
 
-        `user`, `pin`, `docs`, `query`, `instruction` and `max_tokens` can be set for this call. Warnings go to the
+        `system` and `tools` are what the caller sends beside the messages: they are counted, and not returned. `model`,
+        `max_tokens`, `user`, `pin`, `docs`, `query` and `instruction` can be set for this call. Warnings go to the
         `ctxcli` logger. Raises `CtxError` with status 1 if what must stay does not fit.
         """
         result = self.explain(messages, **settings)

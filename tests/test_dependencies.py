@@ -16,7 +16,7 @@ IMPORT = re.compile(r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?: as \w
 
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = [project["optional-dependencies"][name] for name in ("hf", "redis", "dask")]
+    extras = [project["optional-dependencies"][name] for name in ("hf", "langchain", "redis", "dask")]
     declared = {normalised(re.match(r"[\w.-]+", line)[0]) for line in chain(project["dependencies"], *extras)}
     sources = (path.read_text("utf-8") for path in (ROOT / "ctxcli").rglob("*.py"))
     imported = {"".join(names) for source in sources for names in IMPORT.findall(source)} - PROVIDED

@@ -8,7 +8,7 @@ import pytest
 import ctxcli
 from ctxcli.llm import ReplyCache
 from ctxcli.settings import groups
-from ctxcli.settings.setup import trim_setup
+from ctxcli.trim_setup import trim_setup
 from tests.builders import user
 from tests.llm.server import server  # noqa: F401
 from tests.replay.logs import support_chat

@@ -8,7 +8,7 @@ from ctxcli.cli.command import command
 from ctxcli.cli.comparing import as_words, given, watch
 from ctxcli.cli.flags import AsJson, HtmlFile, ModelName, Paths
 from ctxcli.cli.output import print_json, warn, warnings_given
-from ctxcli.cli.prices import catalog_for
+from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.settings.groups import InputSettings, ModelSettings, TimeSettings
@@ -34,15 +34,16 @@ def audit(
       ctx audit --app claude-code --since 7d
       ctx audit logs/ --json | jq '.changes[0]'
     """
-    source = reading.source(paths, join=True)
+    source = source_of(reading, paths, join=True)
     from ctxcli.audit.logs import audit_logs
+    from ctxcli.counting.span import Span
     from ctxcli.input.rereadable import open_logs
     from ctxcli.report.audit import print_audit, summary_of, write_audit_page
     from ctxcli.report.terminal import console
 
     source, catalog = catalog_for(source, limits, config, [model])
     with open_logs(source, warn, watch) as logs:
-        found = audit_logs(logs, catalog, model, times.span(reading.timezone))
+        found = audit_logs(logs, catalog, model, Span.parse(times.since, times.until, reading.timezone))
     read_as = given(limits, replace(reading, jobs=None, scheduler=None, columns=None, roles=None)) | {"model": model}
     flags = as_words(read_as | {"config": config.path if config.named else None})
     replay = shlex.join(["ctx", "replay", *(paths or ([] if reading.app else ["-"])), *flags])

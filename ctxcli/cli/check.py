@@ -8,6 +8,7 @@ import typer
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.flags import AsJson, ModelName, Paths
 from ctxcli.cli.output import print_json, warn
+from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.errors import Status, WarnOnce
 from ctxcli.settings.groups import InputSettings, ModelSettings
@@ -37,11 +38,12 @@ def check(
     """
     from ctxcli.check.requests import check_transcript
     from ctxcli.input.batch import each
+    from ctxcli.pricing import Catalog
     from ctxcli.report.check import Summary, problem_lines
     from ctxcli.report.terminal import console
 
-    source = inputs.source(paths, join=False)
-    job = partial(check_transcript, catalog=models.catalog(config), model_name=model, alternate=alternate)
+    source = source_of(inputs, paths, join=False)
+    job = partial(check_transcript, catalog=Catalog.of(models, config), model_name=model, alternate=alternate)
     out, summary, warn_once = console(), Summary(), WarnOnce(warn)
     for verdict in each(job, source, warn):
         summary.add(verdict)

@@ -9,7 +9,6 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -19,6 +18,7 @@ from typer.core import TyperCommand
 
 from ctxcli.cli.guarding import guard_for
 from ctxcli.cli.output import warnings_given
+from ctxcli.cli.reading import until_the_end
 from ctxcli.core.config import Config
 from ctxcli.core.declaration import MAIN_OPTIONS, alternatives
 from ctxcli.core.errors import CtxError, NoInput
@@ -27,7 +27,6 @@ from ctxcli.settings.config import load_config
 
 _OBVIOUS = re.compile(r"; x>=[01]|  \[(x>=[01]|default: no-[\w-]+)\]")  # in what typer adds to an option's help
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
-until_the_end = ExitStack()  # what the running command keeps open
 
 
 def flag(name: str, help: str, *aliases: str, metavar: str | None = None, **checks: Any) -> Any:

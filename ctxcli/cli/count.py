@@ -10,7 +10,7 @@ import typer
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.flags import AsCsv, AsJson, FailOver, HtmlFile, Paths
 from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
-from ctxcli.cli.prices import catalog_for
+from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
@@ -80,9 +80,10 @@ def count(
         raise CtxError("--json and --csv cannot be used together")
     if total and by:
         raise CtxError("--total and --by cannot be used together", hint="The table of --by ends with the total.")
-    source = reading.source(paths, join=True)
+    source = source_of(reading, paths, join=True)
     from ctxcli.counting.groups import Groups, keys_named
     from ctxcli.counting.job import CountJob, count_logs
+    from ctxcli.counting.span import Span
 
     names = tuple(dict.fromkeys(models or [])) or (None,)
     groups = Groups(keys_named([*by, "model"] if by and len(names) > 1 else by or []))
@@ -90,7 +91,7 @@ def count(
     source, catalog = catalog_for(source, limits, config, names)
     pricing = catalog, names, billing.cache_mode, billing.recount
     style: Style = "json" if as_json else "csv" if as_csv else "table"
-    span, is_printed = times.span(reading.timezone), style == "table" and not total
+    span, is_printed = Span.parse(times.since, times.until, reading.timezone), style == "table" and not total
     report = _report(groups, len(names), span) if html or is_printed else None
     keys = (*groups.keys, "model") if by and report else groups.keys
     job = CountJob(*pricing, fail_over, span, keys, sums_only, with_largest=bool(report))

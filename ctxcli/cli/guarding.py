@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError
 from ctxcli.core.guard import Guard, identity
@@ -25,7 +26,7 @@ def guard_for(flags: Mapping[str, Any], reading: InputSettings | None, config: C
     if not named:
         return guard
     if reading:
-        _add_logs(guard, reading.source(flags.get("paths"), join=False).paths)
+        _add_logs(guard, source_of(reading, flags.get("paths"), join=False).paths)
     if config.path:
         guard.reads(config.path, "the settings file")
     if store := flags.get("memory"):

@@ -9,6 +9,7 @@ import typer
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.flags import AsJson
 from ctxcli.cli.output import print_json, warn
+from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
@@ -48,12 +49,13 @@ def models(
       ctx models chat.jsonl --max-cost 0.002
     """
     paths = [name for name in names or [] if name == "-" or exists(name) or name.lower().endswith(_LOG_ENDINGS)]
-    log = reading.source(paths, join=True) if paths or reading.app or max_cost is not None else None
+    log = source_of(reading, paths, join=True) if paths or reading.app or max_cost is not None else None
+    from ctxcli.pricing import Catalog
     from ctxcli.pricing.price_list import source
     from ctxcli.report import models as report
     from ctxcli.report.terminal import console
 
-    catalog = limits.catalog(config)
+    catalog = Catalog.of(limits, config)
     chosen = _chosen(catalog, [name for name in names or [] if name not in paths])
     if log:
         fitting = _fitting(chosen, catalog, log, billing, max_cost)

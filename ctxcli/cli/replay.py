@@ -13,7 +13,7 @@ from ctxcli.cli.command import command, flag
 from ctxcli.cli.comparing import CompareFlags, as_words, given, tell_warnings, watch
 from ctxcli.cli.flags import AsCsv, AsJson, HtmlFile, Paths
 from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
-from ctxcli.cli.prices import catalog_for
+from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
@@ -109,10 +109,10 @@ def replay(
       ctx replay logs/ -s auto --stable --save base.json
       ctx replay logs/ --baseline base.json
     """
-    source = inputs.source(paths, join=True)
+    source = source_of(inputs, paths, join=True)
     from ctxcli.input.rereadable import open_logs
     from ctxcli.replaying import baseline, run
-    from ctxcli.settings.setup import trim_options, unused_flags, with_store_and_summary_model
+    from ctxcli.trim_setup import model_client, trim_options, unused_flags, with_store_and_summary_model
 
     before = baseline.load(gate.baseline) if gate.baseline else None
     memory.require_both()
@@ -147,7 +147,7 @@ def replay(
             from ctxcli.llm import Answerer
             from ctxcli.replaying.answers import answers
 
-            answerer = Answerer(llm.client(shown.answer_with, config, warn, memory))
+            answerer = Answerer(model_client(shown.answer_with, llm, memory, config, warn))
             result.answers = answers(logs, result, answerer, shown.sample or _USUAL_SAMPLE, confirm)
             if not result.answers:
                 warn("no request was trimmed, so there are no answers to compare. Lower --max-tokens.")

@@ -20,7 +20,7 @@ from ctxcli.settings.groups import (
 )
 
 if TYPE_CHECKING:
-    from ctxcli.settings.setup import TrimSetup
+    from ctxcli.trim_setup import TrimSetup
 
 
 @group(StrategySettings.heading)
@@ -71,7 +71,7 @@ def proxy_setup(
     config: Config,
 ) -> "TrimSetup":
     """What the proxy trims with, for `ctx serve` and `ctx run`."""
-    from ctxcli.settings.setup import TrimSetup
+    from ctxcli.trim_setup import TrimSetup
 
     if not memory.memory:
         memory.require_both()

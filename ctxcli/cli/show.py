@@ -10,6 +10,7 @@ import typer
 from ctxcli.cli.command import command
 from ctxcli.cli.flags import Paths
 from ctxcli.cli.output import warn
+from ctxcli.cli.reading import source_of
 from ctxcli.report.safe import printable
 from ctxcli.settings.groups import InputSettings
 
@@ -47,5 +48,5 @@ def original_in(paths: list[str] | None, inputs: InputSettings, digits: str) -> 
     from ctxcli.core.references import find_original
     from ctxcli.input.batch import each
 
-    found = each(partial(find_original, digits), replace(inputs.source(paths, join=False), longest_only=True), warn)
+    found = each(partial(find_original, digits), replace(source_of(inputs, paths, join=False), longest_only=True), warn)
     return next((text for text in found if text is not None), None)

@@ -13,6 +13,7 @@ import typer
 
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.output import print_json, tell, warn
+from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status, WarnOnce
 from ctxcli.core.files import atomic_write
@@ -30,7 +31,7 @@ from ctxcli.settings.groups import (
 if TYPE_CHECKING:
     from ctxcli.core.transcript import Transcript
     from ctxcli.input.in_place import Layout
-    from ctxcli.settings.setup import TrimSetup
+    from ctxcli.trim_setup import TrimSetup
 
 _EFFORT = 6  # how many times slower than counting a trim is
 _REPEATS_SHOWN = 3
@@ -72,9 +73,9 @@ def trim(
       ctx trim agent.jsonl --max-tokens 16000 --stable --explain
       ctx trim chat.jsonl --pin order=XG20240987 --docs passages.jsonl
     """
-    source = reading.source(paths, join=False)
+    source = source_of(reading, paths, join=False)
     from ctxcli.input.batch import each
-    from ctxcli.settings.setup import TrimSetup
+    from ctxcli.trim_setup import TrimSetup
 
     if memory.user is not None:
         memory.require_both()

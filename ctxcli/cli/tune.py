@@ -9,7 +9,7 @@ from ctxcli.cli.command import command, flag
 from ctxcli.cli.comparing import CompareFlags, given, tell_warnings, watch
 from ctxcli.cli.flags import AsJson, Paths
 from ctxcli.cli.output import print_json, tell, warn
-from ctxcli.cli.prices import catalog_for
+from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
@@ -47,11 +47,11 @@ def tune(
       ctx tune logs/ --max-cost 0.004 > tuned.toml
       ctx trim chat.jsonl --config tuned.toml
     """
-    source = inputs.source(paths, join=True)
+    source = source_of(inputs, paths, join=True)
     from ctxcli.input.rereadable import open_logs
     from ctxcli.replaying import tune as search
     from ctxcli.report.tune import cautions, tuning_json, tuning_toml
-    from ctxcli.settings.setup import trim_options
+    from ctxcli.trim_setup import trim_options
 
     if not math.isfinite((min_retention or 0) + (max_cost or 0)):
         raise CtxError("--min-retention and --max-cost must be numbers")

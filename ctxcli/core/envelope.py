@@ -25,6 +25,7 @@ class Tool:
 class Envelope:
     api: Api = "chat"
     tools: tuple[Tool, ...] = ()
+    system: tuple[str, ...] = ()  # a prompt that the caller sends apart, so it is counted and never written
     max_output: int | None = None
     continues: bool = False  # earlier turns live on the server, so a leading result needs no call here
     truncates_itself: bool = False  # the provider is asked to drop what does not fit

@@ -82,7 +82,8 @@ def _pins(view: View) -> list[Edit]:
         prompt = [item for item in leading if not (item.head.ties.anchored and item.head.opaque)]
         block, reason = _AFTER_THE_PROMPT + "\n".join(lines), "pinned facts, in the system prompt"
         alone = AddNote(Note.PINNED, block.lstrip(), reason, "system")
-        edits.append(Extend(prompt[-1], block, reason) if prompt else alone)
+        if prompt or not view.history.envelope.system:  # beside the caller's own prompt, an API may refuse a second
+            edits.append(Extend(prompt[-1], block, reason) if prompt else alone)
     if lines or settings.instruction:
         edits.append(AddNote(Note.REMINDER, _reminder(lines, settings.instruction), "a reminder, at the very end"))
     return edits

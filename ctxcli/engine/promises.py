@@ -184,5 +184,6 @@ def _itemised(view: View, total: int) -> tuple[tuple[str, int], ...]:
         else:
             what = "pinned messages"
         tokens[what] += sum(item.sizes)
-    tokens["tool definitions and framing"] = total - tokens.total()
+    apart = "system prompt, " * bool(view.history.envelope.system)
+    tokens[f"{apart}tool definitions and framing"] = total - tokens.total()
     return tuple(tokens.items())

@@ -1,13 +1,11 @@
-"""The settings of a trim. Every command loads this module, so it imports the engine only for types."""
+"""The settings of a trim, as its stages read them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ctxcli.core.declaration import Group, group, setting
+from ctxcli.settings.groups import ShapingSettings
 
 if TYPE_CHECKING:
     from ctxcli.engine.agent.tools import ToolTable
@@ -21,31 +19,6 @@ class Passage(NamedTuple):
     score: float | None = None
     source: str | None = None
     topic: str | None = None
-
-
-@group("What to keep and add")
-class ShapingSettings(Group):
-    reserve_output: int | None = setting(
-        None, "Tokens kept for the reply. Default: the record's limit, or 2,000.", "N", least=0
-    )
-    margin: int | None = setting(None, "Spare tokens. Default: 256, or 10% for estimates.", "N", least=0)
-    min_messages: int = setting(8, "Recent messages to shorten rather than drop.", "N", least=0)
-    max_messages: int | None = setting(None, "Keep at most this many messages.", "N", least=1)
-    keep_turns: int | None = setting(None, "Keep only this many turns verbatim.", "N", least=0)
-    query: str | None = setting(None, "Recall for this, not the last question.", "TEXT", file="never")
-    now: str | float | datetime | None = setting(None, "The time that ages count from.", "TIME", file="never")
-    anchor: list[str] | None = setting(None, "A pattern whose matches notes must keep. Repeatable.", "REGEX")
-    summary_tokens: int | None = setting(None, "The most that the summary may take.", "N", least=0)
-    summary_role: Literal["user", "system"] = setting(
-        "user", "The summary's role. Use system only for input you trust."
-    )
-    alternate: bool = setting(False, "Make roles alternate, as is done anyway for Mistral, Gemma and ShareGPT.")
-    pin: list[str] | Mapping[str, Any] | None = setting(
-        None, "A fact to state at both ends of the request. Repeatable.", "KEY=VALUE"
-    )
-    instruction: str | None = setting(None, "Text for the end of the request.", "TEXT")
-    docs: Path | list[Mapping[str, Any]] | None = setting(None, "Retrieved passages, as JSONL.", "FILE", file="never")
-    docs_tokens: int | None = setting(None, "The passages' budget. Default: 30% of all.", "N", least=0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -45,17 +45,15 @@ def read_envelope(body: Json, wire: Wire) -> Envelope:
 def _read(wire: Wire, continues: bool, marks: CacheMarks | None, lifetime: str, **record: Any) -> Envelope:
     options = _object(record, "prompt_cache_options")
     generation = _object(record, "generationConfig", "generation_config", "config")
-    declared = list(_declarations(record.get("tools") or record.get("functions") or generation.get("tools")))
+    tools, hosted_tools = read_tools(record.get("tools") or record.get("functions") or generation.get("tools"))
     choice, forced = _tool_choice(record)
     thinking = _object(record, "thinking")
     limits = (holder.get(key) for holder in (record, generation) for key in _OUTPUT_LIMITS)
     context = _object(record, "reasoning").get("context")
     return Envelope(
         api=wire.api,
-        tools=tuple(_tool(found) for found in declared if _is_function(found)),
-        hosted_tools=tuple(
-            str(found.get("type") or next(iter(found))) for found in declared if not _is_function(found)
-        ),
+        tools=tools,
+        hosted_tools=hosted_tools,
         max_output=next((limit for limit in limits if type(limit) is int and limit > 0), None),
         continues=continues,
         truncates_itself=record.get("truncation") == "auto",
@@ -76,6 +74,13 @@ def _read(wire: Wire, continues: bool, marks: CacheMarks | None, lifetime: str, 
 
 
 _read_once = lru_cache(maxsize=64, typed=True)(_read)
+
+
+def read_tools(tools: Any) -> tuple[tuple[Tool, ...], tuple[str, ...]]:
+    """The functions among tool definitions in any provider's spelling, and the names of the provider's own tools."""
+    declared = list(_declarations(tools))
+    hosted = (str(found.get("type") or next(iter(found))) for found in declared if not _is_function(found))
+    return tuple(_tool(found) for found in declared if _is_function(found)), tuple(hosted)
 
 
 def _object(holder: _Object, *keys: str) -> _Object:
@@ -99,7 +104,7 @@ def _declarations(tools: Any) -> Iterator[_Object]:
         if isinstance(group, list | dict):
             yield from _declarations(group)
         else:
-            yield _object(tool, "function", "custom") or tool
+            yield _object(tool, "function", "custom", "toolSpec") or tool
 
 
 def _is_function(declared: _Object) -> bool:

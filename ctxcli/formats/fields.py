@@ -17,7 +17,7 @@ _KINDS: dict[type, str] = {
     float: "a number",
     type(None): "null",
 }
-_ROLES: dict[str, Role] = {
+ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "developer",
     **dict.fromkeys(("user", "human", "customer"), "user"),
@@ -95,7 +95,7 @@ def listed(value: Any) -> list[Any]:
 
 def role_of(raw: Mapping[str, Any], key: str = "role") -> Role:
     spelling = required(raw, key, str)
-    role = _ROLES.get(spelling) or _ROLES.get(spelling.strip().lower())
+    role = ROLES.get(spelling) or ROLES.get(spelling.strip().lower())
     if role is None:
         raise Malformed(f"the role {spelling[:40]!r} is not one of system, developer, user, assistant and tool")
     return role

@@ -12,8 +12,10 @@ from typing import Any
 import orjson
 
 from ctxcli.core.errors import CtxError
+from ctxcli.core.jsonio import whole_characters
 from ctxcli.core.transcript import Json, Message, Step
 from ctxcli.formats.content import aligned, as_parts, is_text
+from ctxcli.formats.fields import first
 
 _MARSHAL_WITHOUT_REFERENCES = 2
 _LANGCHAIN = "langchain_core.messages"
@@ -47,6 +49,33 @@ def _converted(value: Any) -> Any:
     if "stop_reason" in dumped and dumped.get("type") == "message":  # Anthropic's reply, where a message belongs
         return {"role": dumped["role"], "content": _converted(value.content)}
     return dumped
+
+
+def plain_tools(tools: Any) -> list[Json]:
+    """Tool definitions as dicts. They can also be an SDK's objects, or LangChain's tools."""
+    if not isinstance(tools, list | tuple):
+        raise CtxError(f"tools must be a list, not {type(tools).__name__}")
+    plain = [_langchain_tool(tool) if hasattr(type(tool), "tool_call_schema") else plain_copy(tool) for tool in tools]
+    if unknown := [type(tool).__name__ for tool in plain if not isinstance(tool, dict)]:
+        raise CtxError(f"each of tools must be a definition as the API takes it, not {unknown[0]}")
+    return plain
+
+
+def _langchain_tool(tool: Any) -> Json:
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    return convert_to_openai_tool(tool)
+
+
+def prompt_texts(system: Any) -> tuple[str, ...]:
+    """The texts of a system prompt that is given as text, as blocks or as a message."""
+    if isinstance(system, str):
+        return (whole_characters(system)[0],) if system else ()
+    if isinstance(system, list | tuple):
+        return tuple(text for block in system for text in prompt_texts(block))
+    if not isinstance(held := plain_copy(system), dict):
+        raise CtxError(f"system must be text or a list of blocks, not {type(system).__name__}")
+    return prompt_texts(first(held, "text", "content", "parts", "data") or "")
 
 
 def _state_of(value: Any) -> Any:

@@ -27,7 +27,7 @@ from ctxcli.formats.columns import (
     plain,
 )
 from ctxcli.formats.entries import GROUP_KEYS, LOG_KEYS, USAGE_KEYS
-from ctxcli.formats.fields import Malformed, decoded, first, identifier, json_text
+from ctxcli.formats.fields import ROLES, Malformed, decoded, first, identifier, json_text
 from ctxcli.formats.timestamps import read_timestamp
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ class Table:
         logged = {"timestamp": self._time(row), "model": self.cell(row, "model")}
         billed = {"usage": self._usage(row)}
         if self.is_log:
-            return [self._with_log_fields(row, logged | billed)]
+            return [self._with_log_fields(row, logged | billed) if "role" in row else row]
         conversation = self.conversation(row)
         if self.columns.get("conversation") and not conversation and not self.columns.get("answer"):
             raise Malformed(f"the row has no {self.columns['conversation']!r}, so its conversation is unknown")
@@ -196,8 +196,9 @@ class Table:
             added["usage"] = decoded(row["usage"])
         if type(row.get("content")) in (int, float):
             added["content"] = cell_text(row["content"])
-        if "role" in row and (role := self.names.role(row["role"])) and row["role"] not in (role, "model"):
-            added["role"] = role
+        spelling = plain(cell_text(row["role"]))
+        if spelling in self.names.roles or (spelling not in ROLES and self.names.role(spelling)):
+            added["role"] = self.names.role(spelling)
         return row | added if added else row
 
     def _usage(self, row: Json) -> Json | None:

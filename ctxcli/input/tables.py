@@ -80,8 +80,11 @@ def is_row(value: Any, names: Names) -> bool:
     given = {field for field, column in names.columns.items() if column != field and column in value}
     if is_spend_log(value) or given & {"role", "content", "question", "answer"}:
         return True
-    is_own_format = kind_of_value(value) and ("role" not in value or not value.keys().isdisjoint(_MESSAGE_BODIES))
-    return not is_own_format and holds_messages(names.known_in(value)) and not refusal([value], "")
+    known = names.known_in(value)
+    # A `role` with its words under another name is a faulty message, unless other columns show that this is a table.
+    is_message = "role" in value and (not value.keys().isdisjoint(_MESSAGE_BODIES) or known <= {"role", "content"})
+    is_own_format = is_message or ("role" not in value and kind_of_value(value))
+    return not is_own_format and holds_messages(known) and not refusal([value], "")
 
 
 def wrapped_rows(value: Any, names: Names) -> list[Any]:

@@ -16,6 +16,7 @@ from ctxcli.pricing.families import bare_name, family_of, is_local, limits
 from ctxcli.pricing.listing import listing_of
 from ctxcli.pricing.model import Model
 from ctxcli.pricing.rates import Listing, Period, Rates
+from ctxcli.settings.groups import ModelSettings
 
 _FOLLOW_TOKEN_PRICES = ("output_reasoning", "marked_cache_read")
 _DEFAULTS = {"chat": "gpt-4o", "responses": "gpt-4o", "anthropic": "claude-sonnet-4-6", "gemini": "gemini-3.5-flash"}
@@ -133,6 +134,11 @@ class Catalog:
         self._may_download = config.named or (bool(tokenizer) and "tokenizer" not in config.flags)
         self._found: dict[str, Model] = {}
         self._only_gaps = False  # the flags give a model only what is not known of it
+
+    @classmethod
+    def of(cls, flags: ModelSettings, config: Config) -> "Catalog":
+        tokenizer = str(flags.tokenizer) if flags.tokenizer else None
+        return cls(config, flags.window, flags.input_price, flags.output_price, tokenizer)
 
     def among(self, names: Iterable[str] | None) -> "Catalog":
         """The catalog for a run on these models. If some have no price, the flags leave the others as they are.

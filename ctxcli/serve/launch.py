@@ -26,7 +26,7 @@ from ctxcli.serve.proxy import Proxy
 from ctxcli.serve.server import Server, collect_garbage_often
 from ctxcli.serve.upstream import Upstream, upstream_url
 from ctxcli.settings.groups import ServeSettings
-from ctxcli.settings.setup import TrimSetup
+from ctxcli.trim_setup import TrimSetup
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from ctxcli.serve.guards import is_loopback
 from ctxcli.serve.proxy import Proxy
 from ctxcli.serve.upstream import LONGEST_HEADER, Upstream, upstream_url
 from ctxcli.settings.groups import ServeSettings
-from ctxcli.settings.setup import TrimSetup
+from ctxcli.trim_setup import TrimSetup
 
 _DRAIN_SECONDS = 600
 _LAST_RECORDS_SECONDS = 2  # for requests that were cut short to be logged

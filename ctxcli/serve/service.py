@@ -20,11 +20,12 @@ from ctxcli.formats.usage import read_usage
 from ctxcli.live import LiveConversations
 from ctxcli.pricing import Model, cache_for
 from ctxcli.pricing.cache import blocks_of
+from ctxcli.redaction import checked_patterns
 from ctxcli.serve.apis import Route, read_reply
 from ctxcli.serve.compression import Body, TooLarge
 from ctxcli.serve.ledger import Prompt, Prompts
 from ctxcli.serve.log import LogWriter
-from ctxcli.settings.setup import TrimSetup
+from ctxcli.trim_setup import TrimSetup
 
 
 class TrimCall(NamedTuple):
@@ -64,7 +65,7 @@ class TrimService:
         setup = replace(setup, options=replace(setup.options, whole_question=True))
         self._setup, self._max_body, self._one_user = _needing_its_summarizer(setup), max_body, one_user
         self._conversations = LiveConversations(cache_bytes)
-        self._log, self._logging = log and LogWriter(log, setup.memory.patterns), threading.Lock()
+        self._log, self._logging = log and LogWriter(log, checked_patterns(setup.memory.redact)), threading.Lock()
         with suppress(CtxError):  # loads the vocabulary and the prices before the first request needs them
             LiveConversations(0).trim([{"role": "user", "content": "Hello"}], replace(self._setup, store=None))
 

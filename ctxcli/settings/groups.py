@@ -1,40 +1,63 @@
-"""Every setting that commands, `ctx.toml` and Python share. To add one, add a field to its group.
+"""Every setting that commands, `ctx.toml` and Python share. To add one, add a field to its group."""
 
-Every command loads this module, so what its methods build is imported only when they run.
-"""
-
-import sys
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS, TIMEOUT_SECONDS, Config
+from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS, TIMEOUT_SECONDS
 from ctxcli.core.declaration import MAIN_OPTIONS, Group, group, setting
-from ctxcli.core.errors import CtxError, NoInput, Warn, unknown_name
-from ctxcli.engine.settings import ShapingSettings as ShapingSettings
-
-if TYPE_CHECKING:
-    from ctxcli.counting.span import Span
-    from ctxcli.input.source import Source
-    from ctxcli.llm import Client
-    from ctxcli.memory import Store
-    from ctxcli.pricing import Catalog
+from ctxcli.core.errors import CtxError, unknown_name
 
 _CACHE_MODES = ("auto", "on", "off")
-_LONGEST_TIMEOUT = 86_400
 
 
 @group(MAIN_OPTIONS)
 class StrategySettings(Group):
-    # From Python, a stage or a list of stages and names, which `find_strategy` checks.
-    strategy: str | list[Any] = setting(
-        "auto", "A preset, a chain such as mask+summary, one from ctx.toml, or MODULE:CLASS.", "NAME", short="-s"
-    )
     max_tokens: int | Literal["auto"] | None = setting(
         None, "The budget, or auto to cut whenever that pays. Default: what the model's window allows.", "N", least=1
     )
     model: str | None = setting(None, "Default: the log's own model.", "NAME", short="-m")
+    # From Python, a stage or a list of stages and names, which `find_strategy` checks.
+    strategy: str | list[Any] = setting(
+        "auto", "A preset, a chain such as mask+summary, one from ctx.toml, or MODULE:CLASS.", "NAME", short="-s"
+    )
     stable: bool = setting(False, "Cut seldom and deep, to keep the prompt cache.", negatable=True)
+
+
+@group("How much to keep")
+class ShapingSettings(Group):
+    reserve_output: int | None = setting(
+        None, "Tokens kept for the reply. Default: the record's limit, or 2,000.", "N", least=0
+    )
+    margin: int | None = setting(None, "Spare tokens. Default: 256, or 10% for estimates.", "N", least=0)
+    min_messages: int = setting(8, "Recent messages to shorten rather than drop.", "N", least=0)
+    max_messages: int | None = setting(None, "Keep at most this many messages.", "N", least=1)
+    keep_turns: int | None = setting(None, "Keep only this many turns verbatim.", "N", least=0)
+    query: str | None = setting(None, "Recall for this, not the last question.", "TEXT", file="never", heading="Notes")
+    now: str | float | datetime | None = setting(
+        None, "The time that ages count from.", "TIME", file="never", heading="Notes"
+    )
+    anchor: list[str] | None = setting(
+        None, "A pattern whose matches notes must keep. Repeatable.", "REGEX", heading="Notes"
+    )
+    summary_tokens: int | None = setting(None, "The most that the summary may take.", "N", least=0, heading="Notes")
+    summary_role: Literal["user", "system"] = setting(
+        "user", "The summary's role. Use system only for input you trust.", heading="Notes"
+    )
+    alternate: bool = setting(
+        False, "Make roles alternate, as is done anyway for Mistral, Gemma and ShareGPT.", heading="The request"
+    )
+    pin: list[str] | Mapping[str, Any] | None = setting(
+        None, "A fact to state at both ends of the request. Repeatable.", "KEY=VALUE", heading="Adding to the request"
+    )
+    instruction: str | None = setting(None, "Text for the end of the request.", "TEXT", heading="Adding to the request")
+    docs: Path | list[Mapping[str, Any]] | None = setting(
+        None, "Retrieved passages, as JSONL.", "FILE", file="never", heading="Adding to the request"
+    )
+    docs_tokens: int | None = setting(
+        None, "The passages' budget. Default: 30% of all.", "N", least=0, heading="Adding to the request"
+    )
 
 
 @group("The request")
@@ -59,17 +82,6 @@ class LlmSettings(Group):
     # Not a flag, since other users of a machine can read a command line.
     api_key: str | None = setting(None, "Default: OPENAI_API_KEY.", file="never", flag=False)
 
-    def client(self, model: str, config: Config, warn: Warn, memory: "MemorySettings") -> "Client":
-        """What the client caches is redacted as `memory` says, and erased when its user is forgotten."""
-        from ctxcli.llm import connect
-
-        if not 0 < self.timeout <= _LONGEST_TIMEOUT:
-            raise CtxError(f"--timeout must be above 0 and at most {_LONGEST_TIMEOUT:,} seconds")
-        access: dict[str, Any] = {"strict": self.strict, "timeout": self.timeout, "api_key": self.api_key}
-        return connect(
-            model, self.base_url, config=config, user=memory.user_id, warn=warn, redact=memory.patterns, **access
-        )
-
 
 @group("Memory")
 class MemorySettings(Group):
@@ -89,13 +101,6 @@ class MemorySettings(Group):
     def user_id(self) -> str | None:
         return None if self.user is None else str(self.user)
 
-    @property
-    def patterns(self) -> tuple[str, ...]:
-        """The values of `--redact`, checked."""
-        from ctxcli.redaction import checked_patterns
-
-        return checked_patterns(self.redact)
-
     def require_both(self) -> None:
         """On the command line, a store and a user make sense only together."""
         if self.user is not None and not self.memory:
@@ -103,25 +108,11 @@ class MemorySettings(Group):
         if self.memory and not (self.user_id or "").strip():
             raise CtxError("--memory needs to know whose conversation this is", hint="Pass --user ID.")
 
-    def open(self, read_only: bool = False) -> "Store | None":
-        """The store, if one is named."""
-        if not self.memory:
-            return None
-        from ctxcli.memory import open_store
-
-        days = (self.summary_days, self.fact_days)
-        return open_store(self.memory, *days, read_only, self.redact or (), self.memory_optional)
-
 
 @group("Time")
 class TimeSettings(Group):
     since: str | None = setting(None, "Only requests from then on: a date, a time, today or 7d.", "TIME", file="never")
     until: str | None = setting(None, "Only requests up to then. A date is included whole.", "TIME", file="never")
-
-    def span(self, timezone: str | None) -> "Span":
-        from ctxcli.counting.span import Span
-
-        return Span.parse(self.since, self.until, timezone)
 
 
 @group("Billing")
@@ -150,12 +141,6 @@ class ModelSettings(Group):
     tokenizer: str | Path | None = setting(None, "tiktoken:NAME, a tokenizer.json or a Hugging Face name.", "NAME")
     currency: str | None = setting(None, "Show money in this currency, at its [exchange] rate in ctx.toml.", "CODE")
 
-    def catalog(self, config: Config) -> "Catalog":
-        from ctxcli.pricing import Catalog
-
-        tokenizer = str(self.tokenizer) if self.tokenizer else None
-        return Catalog(config, self.window, self.input_price, self.output_price, tokenizer)
-
 
 @group("Input")
 class InputSettings(Group):
@@ -183,21 +168,6 @@ class InputSettings(Group):
     skip_bad: bool = setting(False, "Skip malformed lines, and say how many.")
     jobs: int | None = setting(None, "Processes to use. Default: all cores on large input.", "N", short="-j", least=1)
     scheduler: str | None = setting(None, "Run on this Dask cluster.", "ADDRESS", file="named")
-
-    def source(self, paths: list[str] | None, join: bool) -> "Source":
-        """`join` makes one conversation of per-request records that extend one another."""
-        from ctxcli.formats.columns import Names
-        from ctxcli.input.source import Source
-
-        if self.app:
-            from ctxcli.input.source import app_logs
-
-            paths = [*(paths or ()), *app_logs(self.app)]
-        if not paths and sys.stdin.isatty():
-            raise NoInput
-        names = Names.of(self.columns or {}, self.roles or {}, self.column or (), self.role or ())
-        given = {name: value for name, value in vars(self).items() if not name.startswith(("column", "role"))}
-        return Source(tuple(paths or ["-"]), join=join, names=names, **given)
 
 
 @group("The proxy")

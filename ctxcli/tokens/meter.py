@@ -21,7 +21,17 @@ _CL100K_MODELS = re.compile(r"gpt-3|gpt-4(?:$|-)")
 class Meter:
     """Counts requests for one model and one envelope. It remembers every text and step that it has counted."""
 
-    def __init__(self, tokenizer: Tokenizer, framing: Framing, media: Callable[[Media], int], exact: bool) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        framing: Framing,
+        media: Callable[[Media], int],
+        exact: bool,
+        system: tuple[str, ...],
+    ) -> None:
+        self._system = (
+            Step((Message("system", system),)) if system else None
+        )  # the envelope's, which leads each request
         self.exact = exact  # the model's own tokenizer and framing are known
         self._tokenizer, self._framing, self._media = tokenizer, framing, media
         self._texts: dict[str, int] = {"": 0}
@@ -63,6 +73,7 @@ class Meter:
 
     def request(self, steps: Sequence[Step]) -> int:
         """The whole request: the two sums above, plus tool definitions, output schema and fixed framing."""
+        steps = [self._system, *steps] if self._system else steps
         try:
             total = sum(map(self._totals.__getitem__, steps))
         except KeyError:
@@ -127,7 +138,7 @@ def meter_for(model: Model, envelope: Envelope) -> Meter:
         tokenizer, template = load(model.tokenizer, model.may_download)
         framing = TemplateFraming(template, tokenizer, envelope) if template else framing
         exact = template is not None
-    return Meter(tokenizer, framing, partial(media_tokens, family), exact)
+    return Meter(tokenizer, framing, partial(media_tokens, family), exact, envelope.system)
 
 
 def _usual(family: Family, envelope: Envelope) -> tuple[Tokenizer, Framing]:

@@ -13,7 +13,7 @@ from ctxcli.engine.strategies import PRESETS
 from ctxcli.replaying.conversation import Conversation
 from ctxcli.replaying.plan import Plan
 from ctxcli.settings.groups import ShapingSettings, StrategySettings
-from ctxcli.settings.setup import trim_options
+from ctxcli.trim_setup import trim_options
 from tests.builders import SAMPLES, jsonl
 from tests.replay.logs import row_of, support_chat
 from tests.trim.conversations import as_anthropic, as_chat, conversations

@@ -341,3 +341,43 @@ def test_a_call_that_names_no_user_goes_without_memory():
     for _ in range(2):
         assert trimmer.trim([user("My order number is QH55210077.")]) == [user("My order number is QH55210077.")]
     assert trimmer.trim([user("Any news?")]) == [user("Any news?")]
+
+
+PROMPT = "Be brief, and never promise a date. " * 30
+SCHEMA = {"type": "object", "properties": {"number": {"type": "string", "description": "As on the receipt. " * 20}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "prompt", "tool", "whole"),
+    [
+        (
+            "gpt-4o",
+            PROMPT,
+            {"type": "function", "function": {"name": "find", "parameters": SCHEMA}},
+            lambda messages: {"messages": [system(PROMPT), *messages]},
+        ),
+        (
+            "claude-haiku-4-5",
+            [{"type": "text", "text": PROMPT}],
+            {"name": "find", "input_schema": SCHEMA},
+            lambda messages: {"system": PROMPT, "messages": messages},
+        ),
+    ],
+)
+def test_a_calls_own_model_prompt_and_tools_are_counted_and_not_returned(model, prompt, tool, whole):
+    history = [say(f"Line {n} is about the rain on the quay. " * 5) for n in range(20) for say in (user, assistant)]
+    trimmer, budget = ctxcli.Trimmer(model="gemini-2.5-flash", max_tokens=1600), 1600
+    alone = trimmer.explain(history[:-1])
+    result = trimmer.explain(history[:-1], model=model, system=prompt, tools=[tool], pin={"tier": "gold"})
+    assert "system" not in {message["role"] for message in result.request} and "tier: gold" in str(result.request)
+    sent = ctxcli.count({**whole(result.request), "tools": [tool]}, model=model)["context_tokens"]
+    assert sent == result.tokens <= budget
+    assert trimmer.explain(history[:-1]).request == alone.request != result.request
+    with pytest.raises(ctxcli.CtxError, match="system prompt"):
+        trimmer.trim(history[:-1], system=prompt, max_tokens=100)
+
+
+@pytest.mark.parametrize("keywords", [{"system": 5}, {"tools": "find"}, {"tools": [len]}, {"model": 4}])
+def test_a_calls_keyword_of_the_wrong_type_is_refused_by_name(keywords):
+    with pytest.raises(ctxcli.CtxError, match=f"{next(iter(keywords))} must be"):
+        ctxcli.Trimmer().trim([user("Hi")], **keywords)

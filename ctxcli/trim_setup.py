@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from ctxcli.core.config import Config
 from ctxcli.core.declaration import refuse_unknown
+from ctxcli.core.envelope import Envelope
 from ctxcli.core.errors import CtxError, Warn, log_warning, unknown_name
 from ctxcli.core.files import read_text
+from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Transcript
 from ctxcli.engine.agent.tools import tool_table
 from ctxcli.engine.request import OutputOptions, RequestWriter, TrimResult
-from ctxcli.engine.settings import Settings
+from ctxcli.engine.settings import Passage, Settings
 from ctxcli.engine.stages.facts import Facts
 from ctxcli.engine.stages.importance import Importance
 from ctxcli.engine.stages.relevance import Relevance
 from ctxcli.engine.strategies import find_strategy
+from ctxcli.formats.envelopes import read_tools
+from ctxcli.formats.objects import plain_tools, prompt_texts
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.pricing import Catalog
 from ctxcli.settings.config import load_config
@@ -30,15 +34,15 @@ from ctxcli.settings.groups import (
     ShapingSettings,
     StrategySettings,
 )
-from ctxcli.settings.passages import read_passages
 
 if TYPE_CHECKING:
-    from ctxcli.llm import ModelLabeller, ModelSummarizer
+    from ctxcli.llm import Client, ModelLabeller, ModelSummarizer
     from ctxcli.memory import Store
     from ctxcli.memory.remembering import Remembering
     from ctxcli.replaying.plan import Plan
 
-PER_CALL = ("user", "pin", "docs", "query", "instruction", "max_tokens")
+_LONGEST_TIMEOUT = 86_400
+PER_CALL = ("model", "system", "tools", "max_tokens", "user", "pin", "docs", "query", "instruction")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class TrimSetup:
     printing: OutputOptions
     memory: MemorySettings
     store: "Store | None"
+    apart: Envelope | None = None  # the system prompt and the tools that one call sends beside its messages
 
     @classmethod
     def of(
@@ -69,15 +74,15 @@ class TrimSetup:
             warn(warning)
         shape = "array" if output.output == "jsonl" else output.output
         printing = OutputOptions(shape, output.keep_metadata, output.clamp_output)
-        return cls(models.catalog(config), chosen.model, options, printing, memory, memory.open())
+        return cls(Catalog.of(models, config), chosen.model, options, printing, memory, open_memory(memory))
 
     @property
     def remembering(self) -> "Remembering | None":
-        if self.store is None or self.memory.user_id is None:
+        if self.store is None or not (user := self.memory.user_id or "").strip():
             return None
         from ctxcli.memory.remembering import Remembering
 
-        return Remembering(self.store, self.memory.user_id, self.memory.memory_tokens)
+        return Remembering(self.store, user, self.memory.memory_tokens)
 
     def for_call(self, **keywords: Any) -> "TrimSetup":
         """A copy in which the keywords, any of `PER_CALL`, replace the settings of the same name."""
@@ -92,13 +97,25 @@ class TrimSetup:
             memory = replace(memory, user=given.pop("user"))
             services = {name: getattr(settings, name) for name in ("summarizer", "labeller")}
             settings = replace(settings, **{name: s.for_user(memory.user_id) for name, s in services.items() if s})
-        budget = StrategySettings(max_tokens=given.pop("max_tokens", self.options.max_tokens)).max_tokens
+        budget, model = given.pop("max_tokens", settings.max_tokens), given.pop("model", self.model)
+        chosen = StrategySettings(max_tokens=budget, model=model)
+        tools, hosted = read_tools(plain_tools(given.pop("tools", ())))
+        apart = Envelope(system=prompt_texts(given.pop("system", "")), tools=tools, hosted_tools=hosted)
         shaping = ShapingSettings(**given)
         changes = {name: getattr(shaping, name) for name in given}
         additions = _additions(shaping, Config())
         changes |= {field: additions[field] for name, field in _ADDITIONS.items() if name in given}
-        options = replace(settings, max_tokens=budget, stable=settings.stable or budget == "auto", **changes)
-        return replace(self, memory=memory, options=options)
+        stable = settings.stable or chosen.max_tokens == "auto"
+        options = replace(settings, max_tokens=chosen.max_tokens, stable=stable, **changes)
+        return replace(self, model=chosen.model, memory=memory, options=options, apart=apart)
+
+    def as_sent(self, transcript: Transcript) -> Transcript:
+        """The transcript, with the call's own system prompt and tools in its envelope."""
+        if (apart := self.apart) is None:
+            return transcript
+        own = transcript.envelope
+        tools, hosted = own.tools + apart.tools, own.hosted_tools + apart.hosted_tools
+        return replace(transcript, envelope=replace(own, system=apart.system, tools=tools, hosted_tools=hosted))
 
     def trim(self, transcript: Transcript) -> TrimResult:
         """Raises `CtxError` with status 1 if what must stay is too large."""
@@ -139,11 +156,33 @@ def trim_options(
     )
 
 
+def open_memory(memory: MemorySettings, read_only: bool = False) -> "Store | None":
+    """The store, if one is named."""
+    if not memory.memory:
+        return None
+    from ctxcli.memory import open_store
+
+    days = (memory.summary_days, memory.fact_days)
+    return open_store(memory.memory, *days, read_only, memory.redact or (), memory.memory_optional)
+
+
+def model_client(model: str, llm: LlmSettings, memory: MemorySettings, config: Config, warn: Warn) -> "Client":
+    """A client of this model. What it caches is redacted as `memory` says, and erased when its user is forgotten."""
+    from ctxcli.llm import connect
+    from ctxcli.redaction import checked_patterns
+
+    if not 0 < llm.timeout <= _LONGEST_TIMEOUT:
+        raise CtxError(f"--timeout must be above 0 and at most {_LONGEST_TIMEOUT:,} seconds")
+    access: dict[str, Any] = {"strict": llm.strict, "timeout": llm.timeout, "api_key": llm.api_key}
+    redact = checked_patterns(memory.redact)
+    return connect(model, llm.base_url, config=config, user=memory.user_id, warn=warn, redact=redact, **access)
+
+
 def with_store_and_summary_model(
     plan: "Plan", memory: MemorySettings, llm: LlmSettings, config: Config, warn: Warn
 ) -> "Plan":
     """A replay's plan, with the user's memory as it stands, and with the prices of the model that summarises."""
-    if memory.user_id is not None and (store := memory.open(read_only=True)):
+    if memory.user_id is not None and (store := open_memory(memory, read_only=True)):
         options = replace(plan.options, memory=store.load(memory.user_id), memory_tokens=memory.memory_tokens)
         plan = replace(plan, options=options, user=memory.user_id)
         warn("memory is read as it stands now; if these logs fed it, retention is overstated")
@@ -174,7 +213,7 @@ def _summarizer(llm: LlmSettings, config: Config, warn: Warn, memory: MemorySett
         return None
     from ctxcli.llm import ModelSummarizer
 
-    client = llm.client(llm.summarizer, config, warn, memory)
+    client = model_client(llm.summarizer, llm, memory, config, warn)
     if llm.summary_prompt is None:
         return ModelSummarizer(client)
     if not (task := "\n".join(read_text(llm.summary_prompt).strip().splitlines())):
@@ -189,7 +228,7 @@ def _labeller(llm: LlmSettings, config: Config, warn: Warn, memory: MemorySettin
         raise CtxError("--intent-model has no intents to choose from", hint="Add an [intents] table to ctx.toml.")
     from ctxcli.llm import ModelLabeller
 
-    return ModelLabeller(llm.client(llm.intent_model, config, warn, memory))
+    return ModelLabeller(model_client(llm.intent_model, llm, memory, config, warn))
 
 
 def unused_flags(trims: Sequence[Settings], remembers: bool = False) -> list[str]:
@@ -261,3 +300,31 @@ def _intents(config: Config) -> dict[str, tuple[str, ...]]:
             raise CtxError(f"intent {name} must be a list of keywords", config.path, hint)
         intents[name] = tuple(keywords)
     return intents
+
+
+def read_passages(docs: Path | Sequence[Mapping[str, Any]]) -> list[Passage]:
+    """From a JSON or JSONL file, or from dicts."""
+    if not isinstance(docs, Path):
+        return [_passage(entry, f"passage {number}") for number, entry in enumerate(docs, 1)]
+    text = read_text(docs)
+    lines = [text] if text.lstrip().startswith("[") else text.split("\n")
+    passages = []
+    for number, line in enumerate(lines, 1):
+        try:
+            value = loads(line) if line.strip() else []
+        except ValueError as error:
+            raise CtxError(f"it is not valid JSON: {getattr(error, 'msg', error)}", f"{docs}:{number}") from error
+        passages += [_passage(entry, f"{docs}:{number}") for entry in (value if isinstance(value, list) else [value])]
+    return passages
+
+
+def _passage(entry: object, place: str) -> Passage:
+    given = {str(key).lower(): value for key, value in entry.items()} if isinstance(entry, Mapping) else {}
+    text, score, source, topic = (given.get(key) for key in ("text", "score", "source", "topic"))
+    if not isinstance(text, str):
+        raise CtxError('a passage needs a "text"', place, 'Write {"text": "...", "score": 0.8, "source": "faq.md"}.')
+    try:
+        number = None if score in (None, "") else float(score)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CtxError(f"the score {score!r} is not a number", place) from error
+    return Passage(text, number, None if source is None else str(source), None if topic is None else str(topic))
