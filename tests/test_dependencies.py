@@ -9,8 +9,8 @@ from itertools import chain
 from tests.builders import SAMPLES
 
 ROOT = SAMPLES.parent
-# `compression` is standard from Python 3.14. The last three come with aiohttp and dask.
-PROVIDED = {*sys.stdlib_module_names, "ctxcli", "compression", "multidict", "yarl", "distributed"}
+# `compression` is standard from Python 3.14. The last four come with aiohttp, dask and mcp.
+PROVIDED = {*sys.stdlib_module_names, "ctxcli", "compression", "multidict", "yarl", "distributed", "pydantic"}
 IMPORT = re.compile(r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$)", re.M)
 
 

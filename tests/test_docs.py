@@ -13,6 +13,7 @@ import pytest
 
 import ctxcli
 from tests.builders import SAMPLES, assistant, user
+from tests.llm.server import server  # noqa: F401
 
 ROOT = SAMPLES.parent
 PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -85,10 +86,14 @@ def test_the_command_reference_is_current():
     assert (ROOT / "docs/commands.md").read_text("utf-8") == generated, "run python docs/make_commands.py"
 
 
-def test_the_python_example(capsys):
-    (example,) = blocks("docs/python.md", "python")
-    exec(example, {})
-    assert capsys.readouterr().out.splitlines()[-1].startswith("1 ")
+def test_the_python_examples(server, monkeypatch):  # noqa: F811
+    for name, value in {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}.items():
+        monkeypatch.setenv(name, value)
+    server.reply("Hello.")
+    exec("\n".join(blocks("docs/python.md", "python")), defined := {})
+    assert [defined["answer"]("Hi") for _ in range(2)] == ["Hello.", "Hello."]
+    assert server.requests[1]["messages"][1:] == [user("Hi"), assistant("Hello."), user("Hi")]
+    assert defined["agent"].invoke({"messages": [user("Hi")]})["messages"][-1].content == "Hello."
 
 
 def test_the_example_stage():

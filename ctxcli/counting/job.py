@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from ctxcli.core.errors import Warn
+from ctxcli.core.errors import Warn, WarnOnce
 from ctxcli.core.transcript import Heading, Transcript
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of, full_count
@@ -17,8 +17,6 @@ from ctxcli.formats.apps.ledger import Ledger
 from ctxcli.input.batch import Source, each
 from ctxcli.input.repeats import BilledResponses
 from ctxcli.pricing import Catalog
-
-_MOST_REMEMBERED = 1000  # warnings that are not to be repeated
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,16 +101,13 @@ class Notices:
 
     def __init__(self, span: Span, warn: Warn) -> None:
         self._span, self._warn = span, warn
-        self._said: set[str] = set()
+        self._warn_once = WarnOnce(warn)
         self._undated = self._kept = 0
 
     def add(self, warnings: Iterable[str], undated: int) -> None:
         self._undated += undated
         for warning in warnings:
-            if warning not in self._said:
-                self._warn(warning)
-                if len(self._said) < _MOST_REMEMBERED:
-                    self._said.add(warning)
+            self._warn_once(warning)
 
     def keeps(self, requests: int) -> bool:
         """Whether a conversation with this many requests in the span belongs in the report."""
