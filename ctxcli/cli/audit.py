@@ -4,9 +4,8 @@ import shlex
 from dataclasses import replace
 from pathlib import PurePath
 
-from ctxcli.cli.command import command
+from ctxcli.cli.command import AsJson, HtmlFile, ModelName, Paths, command
 from ctxcli.cli.comparing import as_words, given, watch
-from ctxcli.cli.flags import AsJson, HtmlFile, ModelName, Paths
 from ctxcli.cli.output import print_json, warn, warnings_given
 from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config

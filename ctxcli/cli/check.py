@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ctxcli.cli.command import command, flag
-from ctxcli.cli.flags import AsJson, ModelName, Paths
+from ctxcli.cli.command import AsJson, ModelName, Paths, command, flag
 from ctxcli.cli.output import print_json, warn
 from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config

@@ -110,6 +110,18 @@ def _load(context: typer.Context, path: Path | None) -> None:
             raise CtxError(f"{key}: {error.message}", config.path) from error
 
 
+# Flags that several commands share outside a group of settings.
+Paths = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="PATH", help="Log files or folders. None, or -, reads standard input."),
+]
+AsJson = Annotated[bool, flag("--json", "Print JSON.")]
+AsCsv = Annotated[bool, flag("--csv", "Print CSV.")]
+HtmlFile = Annotated[Path | None, flag("--html", "Also write a self-contained page of charts.", metavar="FILE")]
+ModelName = Annotated[str | None, setting_flag("model")]
+MemoryPlace = Annotated[str | None, setting_flag("memory")]
+UserId = Annotated[str | None, setting_flag("user")]
+FailOver = Annotated[int | None, setting_flag("fail_over")]
 _ConfigFlag = Annotated[
     Path | None,
     flag("--config", "Settings file. Default: the nearest ctx.toml.", metavar="FILE", is_eager=True, callback=_load),

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from ctxcli.cli.command import flag, setting_flag
-from ctxcli.cli.flags import ModelName
+from ctxcli.cli.command import ModelName, flag, setting_flag
 from ctxcli.cli.output import tell, warn
 from ctxcli.core.config import Config
 from ctxcli.settings.groups import BillingSettings

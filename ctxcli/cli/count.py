@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ctxcli.cli.command import command, flag
-from ctxcli.cli.flags import AsCsv, AsJson, FailOver, HtmlFile, Paths
+from ctxcli.cli.command import AsCsv, AsJson, FailOver, HtmlFile, Paths, command, flag
 from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
 from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError
-from ctxcli.core.guard import Guard, identity
+from ctxcli.core.files import Guard, identity
 from ctxcli.settings.groups import InputSettings
 
 _OUTPUTS = ("out", "html", "save")  # every flag that names a file to write

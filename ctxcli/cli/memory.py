@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ctxcli.cli.command import command
-from ctxcli.cli.flags import AsJson, MemoryPlace, UserId
+from ctxcli.cli.command import AsJson, MemoryPlace, UserId, command
 from ctxcli.cli.output import print_json, tell, warn
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.report.safe import printable

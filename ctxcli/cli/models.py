@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctxcli.cli.command import command, flag
-from ctxcli.cli.flags import AsJson
+from ctxcli.cli.command import AsJson, command, flag
 from ctxcli.cli.output import print_json, warn
 from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctxcli.cli.command import command, flag
+from ctxcli.cli.command import AsCsv, AsJson, HtmlFile, Paths, command, flag
 from ctxcli.cli.comparing import CompareFlags, as_words, given, tell_warnings, watch
-from ctxcli.cli.flags import AsCsv, AsJson, HtmlFile, Paths
 from ctxcli.cli.output import print_csv, print_json, tell, warn, warnings_given
 from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ctxcli.cli.command import command
-from ctxcli.cli.flags import Paths
+from ctxcli.cli.command import Paths, command
 from ctxcli.cli.output import warn
 from ctxcli.cli.reading import source_of
 from ctxcli.report.safe import printable

@@ -1,7 +1,6 @@
 """`ctx strategies`."""
 
-from ctxcli.cli.command import command
-from ctxcli.cli.flags import AsJson
+from ctxcli.cli.command import AsJson, command
 from ctxcli.cli.output import print_json, warn
 from ctxcli.core.config import Config
 

@@ -16,8 +16,7 @@ from ctxcli.cli.output import print_json, tell, warn
 from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status, WarnOnce
-from ctxcli.core.files import atomic_write
-from ctxcli.core.guard import identity
+from ctxcli.core.files import atomic_write, identity
 from ctxcli.settings.groups import (
     InputSettings,
     LlmSettings,

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ctxcli.cli.command import command, flag
+from ctxcli.cli.command import AsJson, Paths, command, flag
 from ctxcli.cli.comparing import CompareFlags, given, tell_warnings, watch
-from ctxcli.cli.flags import AsJson, Paths
 from ctxcli.cli.output import print_json, tell, warn
 from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config

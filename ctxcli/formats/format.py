@@ -1,6 +1,6 @@
 """What a format's module declares, as its `FORMAT`, for the registry to list."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -8,9 +8,8 @@ from typing import Any
 from ctxcli.core.envelope import Api
 from ctxcli.core.transcript import Json, Message, Transcript
 from ctxcli.formats.apps.ledger import Ledger
-from ctxcli.formats.entries import Converted, Entries
+from ctxcli.formats.entries import LOG_KEYS, Converted, Entries
 from ctxcli.formats.finding import Rule
-from ctxcli.formats.style import Style
 
 
 class Match(IntEnum):
@@ -39,6 +38,25 @@ class Sample:
     def any_has(self, name: str) -> bool:
         """Whether some entry has this field, and something in it."""
         return name in self.fields and any(entry.get(name) for entry in self.entries)
+
+
+@dataclass(frozen=True, slots=True)
+class Style:
+    """How a writer is asked to write."""
+
+    key: str  # the field that holds the messages
+    keep_metadata: bool = False
+    bare: bool = False  # only the messages are printed, so a system prompt has to be among them
+    strict: bool = False  # nothing but what the API takes
+    model: str | None = None
+
+    def cleaned(self, raw: Json, api_keys: Set[str]) -> Json:
+        """A copy of a message with the fields that this style keeps."""
+        if self.strict:
+            return {k: v for k, v in raw.items() if k in api_keys or (self.keep_metadata and k in LOG_KEYS)}
+        if self.keep_metadata or LOG_KEYS.isdisjoint(raw):
+            return dict(raw)
+        return {key: value for key, value in raw.items() if key in api_keys or key not in LOG_KEYS}
 
 
 def _none(*_: Any) -> None:

@@ -1,4 +1,4 @@
-"""For formats in which one turn can hold several neutral messages, and the system prompt is apart."""
+"""What the APIs' readers share: turns that hold several messages, a system prompt apart, and results far from calls."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -100,3 +100,54 @@ def in_logged_order(parts: list[Any], logged: Any) -> list[Any]:
 def logged_turn(group: list[Message]) -> Json:
     """The wire turn whose other fields a group keeps."""
     return next((turn for turn in map(turn_of, reversed(group)) if turn is not None), {})
+
+
+def linked(message: Message, *links: str) -> Message:
+    return message.tied(links=(*message.ties.links, *links))
+
+
+def with_distant_results(
+    messages: list[Message],
+    continues: bool,
+    anywhere: bool = False,
+    is_interim: Callable[[Message], bool] = lambda result: False,
+) -> list[Message]:
+    """The messages, with each valid result that does not follow its call set apart and linked to that call.
+
+    `continues`: earlier turns, and so some calls, are kept by the provider. `anywhere`: the API matches results by id
+    wherever they stand. `is_interim`: whether a result leaves its call open for another.
+    """
+    waiting: dict[str | None, list[int]] = {}
+    running: dict[str | None, int] = {}
+    open_calls: dict[int, set[str | None]] = {}
+    reply = head = None  # the latest message that is no result, and the latest that starts a step
+    run = 0  # where the latest run of replies starts; providers take such a run as one turn
+    for index, message in enumerate(messages):
+        id = message.call_id
+        if message.role != "tool" or message.ties.apart:
+            head = index
+            if message.role != "tool" and not (index and message.role == messages[index - 1].role):
+                run = index
+            reply = reply if message.is_system or message.role == "tool" else index
+            for call in message.calls:
+                waiting.setdefault(call.id, []).append(index)
+            continue
+        resumed = not waiting.get(id) and id in running
+        owner = running.pop(id) if resumed else waiting[id].pop() if waiting.get(id) else None
+        if owner is None:
+            if continues and (anywhere or reply is None):  # the provider is waiting for those that come first
+                messages[head := index] = message.tied(apart=True, anchored=reply is None, leads=reply is None)
+            continue
+        if is_interim(message):
+            running[id] = owner
+            message = messages[index] = message.tied(interim=True)
+        if resumed or (owner != head and (anywhere or owner >= run)):
+            link = f"result of {id}"
+            messages[head := index] = linked(message, link).tied(apart=True)
+            for other in {owner} if anywhere or reply is None else {owner, reply}:  # results need the reply before
+                messages[other] = linked(messages[other], link)
+            open_calls.setdefault(owner, set()).add(id)
+    for index, ids in open_calls.items():
+        calls = tuple(replace(call, open=True) if call.id in ids else call for call in messages[index].calls)
+        messages[index] = replace(messages[index], calls=calls)
+    return messages

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ctxcli.core.transcript import Json, Step, Transcript
+from ctxcli.formats.format import Style
 from ctxcli.formats.recognise import body_key, body_of, entries_key, format_of
 from ctxcli.formats.registry import wire_of
-from ctxcli.formats.style import Style
 
 Shape = Literal["array", "record", "request"]
 

@@ -13,9 +13,8 @@ from ctxcli.core.errors import CtxError, Warn
 from ctxcli.core.transcript import Transcript
 from ctxcli.core.zones import in_zones
 from ctxcli.formats.registry import format_named
-from ctxcli.input.conversations import conversations
 from ctxcli.input.parsing import ReadReport, read_log
-from ctxcli.input.repeats import BilledResponses
+from ctxcli.input.repeats import BilledResponses, with_repeats_marked, with_runs_joined
 from ctxcli.input.source import Source, check_encoding, files_of
 from ctxcli.input.splitting import RawLog, Splitter
 
@@ -27,6 +26,7 @@ Progress = Callable[[int, int | None], None]
 _BATCH_BYTES = 1 << 20
 _PARALLEL_BYTES = 16 << 20  # counting this much takes about as long as starting workers does
 _LISTED = 8
+RawLogs = Iterator[RawLog | CtxError]
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ def each(
     files = files_of(source.paths)
     total = None if any(file.size is None for file in files) else sum(file.size or 0 for file in files)
     splitter, omissions = Splitter(source, files), _Omissions(source)
-    logs = conversations(splitter, source, billed or BilledResponses())
+    logs = _conversations(splitter, source, billed or BilledResponses())
     batches = _batches(logs, splitter, _BATCH_BYTES / effort)
     for done, results in _mapped(partial(_run, job, source), batches, source, total, _PARALLEL_BYTES / effort):
         for result in results:
@@ -215,3 +215,30 @@ def _counted(number: int, noun: str) -> str:
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+
+
+def _conversations(logs: Iterable[RawLog | CtxError], source: Source, billed: BilledResponses) -> RawLogs:
+    """Puts together what is spread over records and files, so that each conversation comes once and is billed once."""
+    found = _traces_read(_joined(iter(logs), source.format) if source.join else iter(logs))
+    return with_repeats_marked(with_runs_joined(found), billed) if source.join else found
+
+
+# Few logs have responses or spans, so the others do not wait for those modules, or for SQLite, to load.
+def _joined(logs: RawLogs, format: str | None) -> RawLogs:
+    for log in logs:
+        if isinstance(log, RawLog) and log.may_hold_response:
+            from ctxcli.input.joining import joined
+
+            yield from joined(chain([log], logs), format)
+        else:
+            yield log
+
+
+def _traces_read(logs: RawLogs) -> RawLogs:
+    for log in logs:
+        if isinstance(log, RawLog) and log.kind == "trace":
+            from ctxcli.input.joining import with_traces_read
+
+            yield from with_traces_read(chain([log], logs))
+        else:
+            yield log

@@ -8,7 +8,6 @@ from typing import Any
 from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning, Role
 from ctxcli.formats.apis.responses import Instructions, read_instructions
 from ctxcli.formats.content import Content, PartKind, as_parts, is_text, with_arguments
-from ctxcli.formats.distant_results import with_distant_results
 from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     Malformed,
@@ -24,14 +23,13 @@ from ctxcli.formats.fields import (
     without,
 )
 from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error
-from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.format import Match, Sample, Style, Wire
 from ctxcli.formats.media import media_of
 from ctxcli.formats.shared_rules import (
     USUAL_RULES,
     known_roles,
 )
-from ctxcli.formats.style import Style
-from ctxcli.formats.turns import Share, content_of, logged_turn, one_turn, turn_of
+from ctxcli.formats.turns import Share, content_of, logged_turn, one_turn, turn_of, with_distant_results
 
 _TOOL_PARTS = field_names("tool-call tool-result tool-approval-request tool-approval-response")
 _MEDIA_PARTS = field_names("image file media image-data image-url image-file-id file-data file-url file-id")

@@ -22,7 +22,6 @@ from ctxcli.formats.content import (
     with_arguments,
     with_mark,
 )
-from ctxcli.formats.distant_results import with_distant_results
 from ctxcli.formats.entries import LOG_KEYS, Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     Malformed,
@@ -47,7 +46,7 @@ from ctxcli.formats.finding import (
     warning,
     wires_of,
 )
-from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.format import Match, Sample, Style, Wire
 from ctxcli.formats.shared_rules import (
     ALTERNATION,
     empty_messages,
@@ -58,7 +57,6 @@ from ctxcli.formats.shared_rules import (
     tool_pairs,
     user_turn_before,
 )
-from ctxcli.formats.style import Style
 from ctxcli.formats.turns import (
     Share,
     content_of,
@@ -69,6 +67,7 @@ from ctxcli.formats.turns import (
     regrouped,
     turn_of,
     with_content,
+    with_distant_results,
 )
 from ctxcli.pricing.families import family_of
 

@@ -32,7 +32,7 @@ from ctxcli.formats.fields import (
     role_of,
 )
 from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error, wires_of
-from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.format import Match, Sample, Style, Wire
 from ctxcli.formats.media import media_of
 from ctxcli.formats.shared_rules import (
     TOOL_PAIRS,
@@ -41,7 +41,6 @@ from ctxcli.formats.shared_rules import (
     only_system,
     opening_reply,
 )
-from ctxcli.formats.style import Style
 from ctxcli.formats.turns import (
     Share,
     in_logged_order,

@@ -34,7 +34,7 @@ from ctxcli.formats.fields import (
     without,
 )
 from ctxcli.formats.finding import Finding, Repair, Request, Rule, error, warning
-from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.format import Match, Sample, Style, Wire
 from ctxcli.formats.media import encoded_image, read_media
 from ctxcli.formats.shared_rules import (
     ALTERNATION,
@@ -42,7 +42,6 @@ from ctxcli.formats.shared_rules import (
     TOOL_PAIRS,
     known_roles,
 )
-from ctxcli.formats.style import Style
 from ctxcli.pricing import Model
 from ctxcli.pricing.families import family_of
 

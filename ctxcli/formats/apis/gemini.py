@@ -7,7 +7,6 @@ from typing import Any
 
 from ctxcli.core.transcript import SYNTHETIC, Call, Json, Message, Reasoning
 from ctxcli.formats.content import UNMATCHED, Content, Unanswered, as_parts, synthetic_id, with_arguments
-from ctxcli.formats.distant_results import linked, with_distant_results
 from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     append_text,
@@ -33,7 +32,7 @@ from ctxcli.formats.finding import (
     warning,
     wires_of,
 )
-from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.format import Match, Sample, Style, Wire
 from ctxcli.formats.shared_rules import (
     ALTERNATION,
     EMPTY_MESSAGES,
@@ -43,8 +42,17 @@ from ctxcli.formats.shared_rules import (
     tool_pairs,
     user_turn_before,
 )
-from ctxcli.formats.style import Style
-from ctxcli.formats.turns import Share, in_logged_order, logged_turn, one_turn, parts_of, read_system, regrouped
+from ctxcli.formats.turns import (
+    Share,
+    in_logged_order,
+    linked,
+    logged_turn,
+    one_turn,
+    parts_of,
+    read_system,
+    regrouped,
+    with_distant_results,
+)
 
 SYSTEM = ("systemInstruction", "system_instruction")
 CALL = ("functionCall", "function_call")

@@ -20,12 +20,11 @@ from ctxcli.formats.fields import (
     optional,
     required,
 )
-from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.format import Match, Sample, Style, Wire
 from ctxcli.formats.media import media_of
 from ctxcli.formats.shared_rules import (
     USUAL_RULES,
 )
-from ctxcli.formats.style import Style
 from ctxcli.formats.turns import Share, in_logged_order, one_turn, turn_of
 
 _ROLES: dict[str, Role] = {

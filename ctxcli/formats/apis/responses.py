@@ -19,7 +19,6 @@ from ctxcli.formats.content import (
     with_arguments,
     with_mark,
 )
-from ctxcli.formats.distant_results import linked, with_distant_results
 from ctxcli.formats.entries import LOG_KEYS, LOG_TYPES, Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     arguments_text,
@@ -34,12 +33,12 @@ from ctxcli.formats.fields import (
     without,
 )
 from ctxcli.formats.finding import Finding, Request, Rule, error, warning, wires_of
-from ctxcli.formats.format import Match, Sample, Wire
+from ctxcli.formats.format import Match, Sample, Style, Wire
 from ctxcli.formats.shared_rules import (
     USUAL_RULES,
     known_roles,
 )
-from ctxcli.formats.style import Style
+from ctxcli.formats.turns import linked, with_distant_results
 from ctxcli.formats.unsupported import INTERACTION_FIELDS
 
 # Every type of item, by how it is handled. One that is not listed is anchored.

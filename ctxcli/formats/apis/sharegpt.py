@@ -14,13 +14,12 @@ from ctxcli.formats.content import Unanswered, synthetic_id, with_arguments
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import arguments_text, json_text, optional, required, role_of
 from ctxcli.formats.finding import Rule
-from ctxcli.formats.format import Match, Wire
+from ctxcli.formats.format import Match, Style, Wire
 from ctxcli.formats.shared_rules import (
     EMPTY_MESSAGES,
     TOOL_PAIRS,
     alternation,
 )
-from ctxcli.formats.style import Style
 
 _SPEAKERS = {"system": "system", "developer": "system", "user": "human", "assistant": "gpt", "tool": "observation"}
 _OWN_ROLES: dict[str, Role] = {"observation": "tool", "function_call": "assistant", "bing": "assistant"}
