@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
     Strategy = str | Stage | Sequence[str | Stage | Mapping[str, Any]]  # a list is a chain
 
-Conversation = Sequence[Any] | Mapping[str, Any]  # messages, or a request body that holds them
+Messages = Sequence[Any] | Mapping[str, Any]  # messages, or a request body that holds them
 Cache = Literal["auto", "on", "off"]
 
 
 @errors_name_keywords()
 def count(
-    messages: Conversation,
+    messages: Messages,
     *,
     model: str | None = None,
     cache: Cache | None = None,
@@ -54,7 +54,7 @@ def count(
 
 
 def trim(
-    messages: Conversation,
+    messages: Messages,
     *,
     strategy: "Strategy | None" = None,
     max_tokens: int | None = None,
@@ -74,7 +74,7 @@ def trim(
 
 @errors_name_keywords()
 def replay(
-    conversations: Conversation | Sequence[Conversation],
+    conversations: Messages | Sequence[Messages],
     *,
     strategy: "Strategy | Sequence[Strategy] | None" = None,
     max_tokens: int | Sequence[int] | None = None,
@@ -127,7 +127,7 @@ def replay(
         return dict(with_amounts(replay_transcripts(transcripts, plan).to_json()))
 
 
-def show(ref: str, messages: Conversation) -> str:
+def show(ref: str, messages: Messages) -> str:
     """What `ctx show` prints: the original behind a marker's `ref:`, from the history as it was before trimming.
 
     Raises `CtxError` with status 1 if nothing in it has this reference.

@@ -18,14 +18,14 @@ until_the_end = ExitStack()  # what the running command keeps open
 
 def source_of(reading: InputSettings, paths: list[str] | None, join: bool) -> "Source":
     """What to read. `join` makes one conversation of per-request records that extend one another."""
-    from ctxcli.formats.columns import Names
+    from ctxcli.formats.columns import TableNames
     from ctxcli.input.source import Source, app_logs
 
     if reading.app:
         paths = [*(paths or ()), *app_logs(reading.app)]
     if not paths and sys.stdin.isatty():
         raise NoInput
-    names = Names.of(reading.columns or {}, reading.roles or {}, reading.column or (), reading.role or ())
+    names = TableNames.of(reading.columns or {}, reading.roles or {}, reading.column or (), reading.role or ())
     given = {name: value for name, value in vars(reading).items() if not name.startswith(("column", "role"))}
     return Source(tuple(paths or ["-"]), join=join, names=names, **given)
 

@@ -29,7 +29,7 @@ from ctxcli.settings.groups import (
 
 if TYPE_CHECKING:
     from ctxcli.core.transcript import Transcript
-    from ctxcli.input.in_place import Layout
+    from ctxcli.input.in_place import LogLayout
     from ctxcli.trim_setup import TrimSetup
 
 _EFFORT = 6  # how many times slower than counting a trim is
@@ -100,7 +100,7 @@ def trim(
         raise typer.Exit(Status.REFUSED)
 
 
-def _trim_one(setup: "TrimSetup", explain: bool, layout: "Layout | None", transcript: "Transcript") -> _Result:
+def _trim_one(setup: "TrimSetup", explain: bool, layout: "LogLayout | None", transcript: "Transcript") -> _Result:
     """Runs in whichever process has the conversation."""
     if setup.store and setup.memory.user is None:
         if not transcript.user:

@@ -55,8 +55,8 @@ def _parse_exactly(text: str) -> tuple[Any, tuple[str, ...]]:
 
     with _depth_checked():
         value = json.loads(text, parse_constant=finite, parse_float=finite)
-    value, mended = whole_characters(value)
-    return value, (*repairs, BROKEN_CHARACTER) if mended else tuple(repairs)
+    value, repaired = whole_characters(value)
+    return value, (*repairs, BROKEN_CHARACTER) if repaired else tuple(repairs)
 
 
 def whole_characters(value: Any) -> tuple[Any, bool]:
@@ -65,19 +65,19 @@ def whole_characters(value: Any) -> tuple[Any, bool]:
         orjson.dumps(value, default=repr)
     except orjson.JSONEncodeError:
         with _depth_checked():
-            mended = _mended(value, 0)
-            return mended, mended != value
+            repaired = _repaired(value, 0)
+            return repaired, repaired != value
     return value, False
 
 
-def _mended(value: Any, depth: int) -> Any:
+def _repaired(value: Any, depth: int) -> Any:
     if isinstance(value, str):
         return _SURROGATE.sub("\ufffd", value)
     if depth >= MAX_DEPTH and isinstance(value, dict | list):
         raise ValueError(TOO_DEEP)
     if isinstance(value, dict):
-        return {_mended(key, depth): _mended(item, depth + 1) for key, item in value.items()}
-    return [_mended(item, depth + 1) for item in value] if isinstance(value, list) else value
+        return {_repaired(key, depth): _repaired(item, depth + 1) for key, item in value.items()}
+    return [_repaired(item, depth + 1) for item in value] if isinstance(value, list) else value
 
 
 def dumps(value: Any, indent: bool = False) -> bytes:

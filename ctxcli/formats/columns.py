@@ -61,7 +61,7 @@ class NoHeader(CtxError):
 
 
 @dataclass(frozen=True)
-class Names:
+class TableNames:
     """What the user calls the columns and the roles."""
 
     columns: Mapping[str, str]  # by field; empty text means that no column holds it
@@ -71,7 +71,7 @@ class Names:
     @classmethod
     def of(
         cls, columns: Mapping[str, Any], roles: Mapping[str, Any], column: Sequence[str], role: Sequence[str]
-    ) -> "Names":
+    ) -> "TableNames":
         """From the tables of ctx.toml and, over them, the `KEY=NAME` values of the flags."""
         by_flag = dict(_checked(_pairs(column, "--column", "FIELD"), "field", FIELDS))
         in_file = [(key, name) for key, names in roles.items() for name in (names if type(names) is list else [names])]
@@ -139,7 +139,7 @@ def holds_messages(fields: Iterable[str]) -> bool:
     return {"role", "content"} <= fields or ("answer" in fields and bool(fields & {"question", "user"}))
 
 
-def choose_columns(rows: Sequence[Json], names: Names, place: str, settled: Mapping[str, str]) -> dict[str, str]:
+def choose_columns(rows: Sequence[Json], names: TableNames, place: str, settled: Mapping[str, str]) -> dict[str, str]:
     """The column of each field that these rows have, beside the `settled` ones, in which empty text means none.
 
     Raises `CtxError` where the user has to say which column is meant.
@@ -178,7 +178,7 @@ def choose_columns(rows: Sequence[Json], names: Names, place: str, settled: Mapp
 
 
 def _unused_fields(
-    candidates: Mapping[str, list[str]], chosen: Mapping[str, str], rows: Sequence[Json], names: Names
+    candidates: Mapping[str, list[str]], chosen: Mapping[str, str], rows: Sequence[Json], names: TableNames
 ) -> tuple[str, str]:
     """A row is one message, or a question with its answer. Returns the two fields of the kind that it is not."""
     has_roles = any(names.role(row.get(name)) for name in candidates["role"][:1] for row in rows)

@@ -27,20 +27,22 @@ def split(conversation: Any) -> tuple[Json | None, str | None, Sequence[Any]] | 
 
 
 class GrowingReader:
-    """Gives what `read_value` would, but that an unchanged step stays the same object, and that a message's `line` is
-    the number of its entry."""
+    """Reads the same transcript as `read_value`, and reuses the `Step` objects that have not changed.
+
+    A message's `line` is the number of its entry in the caller's list.
+    """
 
     def __init__(self, one_message_each: bool = False, format: str | None = None) -> None:
-        """`one_message_each` vouches that an application's entries, too, can be read apart from one another."""
+        """`one_message_each` says that each entry is one whole message, as LangChain's are."""
         self._one_message_each, self._format = one_message_each, format
         self._entries: list[Any] = []
         self._transcript: Transcript | None = None
         self._first_broken: int | None = None  # the first entry with half a character in it
-        self._entangled = 0  # the last entry whose reading involved others than its neighbours
+        self._reread_through = 0  # the last entry that cannot be read without entries far from it
         self._reply_ids: dict[str, int] = {}  # the first entry with each id
 
     def read(self, body: Json | None, key: str | None, shared: int, new: list[Any]) -> Transcript:
-        """The conversation that has the first `shared` entries of the last one and then these, which it takes over."""
+        """The transcript of the first `shared` entries of the last call, followed by `new`, which this keeps."""
         try:
             new, broken = whole_characters(new)
             body, broken_body = whole_characters(body)
@@ -49,29 +51,29 @@ class GrowingReader:
         if self._first_broken is None or self._first_broken >= shared:
             self._first_broken = shared if broken else None
         self._entries[shared:] = new
-        read = self._transcript = self._from_the_tail(body, key, shared) or self._from_the_start(body, key, shared)
+        read = self._transcript = self._read_new_entries(body, key, shared) or self._read_all_entries(body, key, shared)
         warnings = tuple(re.sub(r"^:(\d+): ", r"message \1: ", warning) for warning in read.warnings)
         if broken_body or self._first_broken is not None:
             warnings = (BROKEN_CHARACTER, *warnings)
         return replace(read, warnings=warnings) if warnings else read
 
-    def _from_the_start(self, body: Json | None, key: str | None, shared: int) -> Transcript:
+    def _read_all_entries(self, body: Json | None, key: str | None, shared: int) -> Transcript:
         try:
             read = self._read(body, key, 0, self._format)
         except CtxError:
             read_value(_joined(body, key, self._entries))  # words the error for a value that has no lines
             raise
         self._reply_ids.clear()
-        self._entangled = 0
+        self._reread_through = 0
         for step in read.steps:
-            if _is_entangled(step):
-                self._entangled = max(self._entangled, *(message.line for message in step.messages))
+            if _depends_on_distant_entries(step):
+                self._reread_through = max(self._reread_through, *(message.line for message in step.messages))
             self._note_id(step)
         if read.warnings or (read.shape == "request" and not self._one_message_each):
-            self._entangled = len(self._entries)
+            self._reread_through = len(self._entries)
         return replace(read, steps=_reusing(self._transcript.steps if self._transcript else (), read.steps, shared))
 
-    def _from_the_tail(self, body: Json | None, key: str | None, shared: int) -> Transcript | None:
+    def _read_new_entries(self, body: Json | None, key: str | None, shared: int) -> Transcript | None:
         """Reads from the last step that began among the shared entries, unless that could differ from reading all."""
         old = self._transcript
         if old is None or (body and not body.keys().isdisjoint(USAGE_KEYS)):
@@ -79,7 +81,7 @@ class GrowingReader:
         index = bisect_right(old.steps, shared, key=lambda step: step.messages[0].line) - 1
         while index > 0 and old.steps[index - 1].messages[-1].line >= old.steps[index].head.line:
             index -= 1
-        if index < 1 or (first := old.steps[index].head.line) <= self._entangled:
+        if index < 1 or (first := old.steps[index].head.line) <= self._reread_through:
             return None
         if not self._format and old.format not in self._formats(body, key, first - 1):
             return None
@@ -88,7 +90,7 @@ class GrowingReader:
         except CtxError:
             return None
         steps, replaced = [step for step in tail.steps if step.head.line], old.steps[index:]
-        if not steps or any(_is_entangled(step) or self._note_id(step) < first for step in steps):
+        if not steps or any(_depends_on_distant_entries(step) or self._note_id(step) < first for step in steps):
             return None
         if not _continues(old, index, tail, steps):
             return None
@@ -138,7 +140,7 @@ def _continues(old: Transcript, index: int, tail: Transcript, steps: list[Step])
     return True
 
 
-def _is_entangled(step: Step) -> bool:
+def _depends_on_distant_entries(step: Step) -> bool:
     for message in step.messages:
         if message.ties is not NO_TIES or not message.log.billed:
             return True

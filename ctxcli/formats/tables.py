@@ -18,7 +18,7 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Json
 from ctxcli.formats.columns import (
     TOKEN_FIELDS,
-    Names,
+    TableNames,
     cell_text,
     cell_value,
     choose_columns,
@@ -56,7 +56,7 @@ class UnknownRole(Malformed):
 class Table:
     """How the rows of one file are read."""
 
-    names: Names
+    names: TableNames
     columns: Mapping[str, str]  # by field; empty text where the user says that no column holds it
     header: frozenset[str]
     is_log: bool  # each row is a message in some API's format
@@ -64,7 +64,7 @@ class Table:
     day_first: bool | None = None  # in dates such as 01/02/2026, where another date of the file shows it
 
     @classmethod
-    def of(cls, rows: Sequence[Json], names: Names, is_log: bool, place: str) -> "Table":
+    def of(cls, rows: Sequence[Json], names: TableNames, is_log: bool, place: str) -> "Table":
         """From a file's first rows. Raises `CtxError` where the user has to say which column is meant."""
         header = frozenset(name for row in rows for name in row)
         settled = {}
@@ -196,9 +196,10 @@ class Table:
             added["usage"] = decoded(row["usage"])
         if type(row.get("content")) in (int, float):
             added["content"] = cell_text(row["content"])
-        spelling = plain(cell_text(row["role"]))
-        if spelling in self.names.roles or (spelling not in ROLES and self.names.role(spelling)):
-            added["role"] = self.names.role(spelling)
+        spelling = cell_text(row["role"]).strip().lower()
+        # The readers know the APIs' own spellings, and `ctx check` has to see those as they were logged.
+        if (role := self.names.role(spelling)) and (spelling not in ROLES or spelling in self.names.roles):
+            added["role"] = role
         return row | added if added else row
 
     def _usage(self, row: Json) -> Json | None:

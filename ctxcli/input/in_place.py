@@ -14,7 +14,7 @@ from ctxcli.input.source import Source, files_of, opened
 from ctxcli.input.splitting import RawLog, Splitter
 
 
-class Layout(NamedTuple):
+class LogLayout(NamedTuple):
     """How a log is laid out, and so how it is written back."""
 
     holds_messages: bool  # each value is a message, and not a whole conversation
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
         return {key: value for key, value in logged.items() if key in self.group_keys}
 
 
-def plain_log_layout(source: Source, output: str | None) -> Layout:
+def plain_log_layout(source: Source, output: str | None) -> LogLayout:
     """The layout of the one log in `source`. Raises `CtxError` if trimming it in place to `output` would lose data."""
     [file] = files = files_of(source.paths)
 
@@ -51,7 +51,7 @@ def plain_log_layout(source: Source, output: str | None) -> Layout:
             raise refusal("it is not a plain log of messages or conversations")
         if log.table and (column := log.table.columns.get("conversation")):
             keys.add(column)
-        layout = Layout(log.kind == "message", bool(log.values[0].array) and output != "jsonl", frozenset(keys))
+        layout = LogLayout(log.kind == "message", bool(log.values[0].array) and output != "jsonl", frozenset(keys))
     assert layout  # an empty file is an error above
     return layout
 

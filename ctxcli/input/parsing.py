@@ -17,7 +17,7 @@ from ctxcli.input.source import ENCODING_HINT, Source
 from ctxcli.input.splitting import RawLog
 from ctxcli.input.tables import TOO_MANY_CELLS
 
-_SKIP_HINT = "Mend it, or pass --skip-bad to go on without it."
+_SKIP_HINT = "Fix it, or pass --skip-bad to go on without it."
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class ReadReport:
 
 
 def read_log(log: RawLog, source: Source, report: ReadReport) -> Transcript | None:
-    """None where there is nothing to read, or nothing that is not skipped."""
+    """The log's transcript, or None if it is empty or all of it was skipped. Faults go to `report`."""
     if log.failed:
         report.failed = f"{log.path}:{log.values[0].line}"
     if log.fault:

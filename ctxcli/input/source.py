@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from ctxcli.core.errors import CtxError, unknown_name
-from ctxcli.formats.columns import Names
+from ctxcli.formats.columns import TableNames
 from ctxcli.formats.format import Folder
 from ctxcli.formats.registry import AGENTS
 
@@ -40,7 +40,7 @@ class Source:
     encoding: str | None = None
     timezone: str | None = None
     log_timezone: str | None = None  # of times that name no zone, if that is not `timezone`
-    names: Names = field(default_factory=lambda: Names({}, {}))  # of a table's columns and roles
+    names: TableNames = field(default_factory=lambda: TableNames({}, {}))  # of a table's columns and roles
     skip_bad: bool = False
     jobs: int | None = None  # None: all cores, once the input is large enough to gain
     scheduler: str | None = None

@@ -10,7 +10,7 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import LogFields
 from ctxcli.formats.apps import litellm
-from ctxcli.formats.columns import Names, NoHeader
+from ctxcli.formats.columns import NoHeader, TableNames
 from ctxcli.formats.fields import Malformed, expect
 from ctxcli.formats.recognise import Kind, kind_of_value
 from ctxcli.formats.records import EXPECTED, described
@@ -165,7 +165,7 @@ def _sampled(values: Iterator[RawValue], name: str, source: Source) -> tuple[Log
     raise NotALog(f"this is not a conversation, but {described(value)}", place, _EXPECTED)
 
 
-def _rows(kind: LogKind, values: Iterator[RawValue], name: str, names: Names, only_file: bool) -> Iterator[RawLog]:
+def _rows(kind: LogKind, values: Iterator[RawValue], name: str, names: TableNames, only_file: bool) -> Iterator[RawLog]:
     """The conversations in a table's rows, or in a log's message lines."""
     first_rows, values = tables.first_rows(values, name, are_messages=kind == "message")
     if kind == "row" and litellm.is_spend_log(first_rows[0]):

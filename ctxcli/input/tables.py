@@ -15,7 +15,7 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
 from ctxcli.formats.apps.litellm import is_spend_log
-from ctxcli.formats.columns import Names, cell_text, holds_messages
+from ctxcli.formats.columns import TableNames, cell_text, holds_messages
 from ctxcli.formats.recognise import kind_of_value
 from ctxcli.formats.tables import Table
 from ctxcli.formats.unsupported import refusal
@@ -34,7 +34,7 @@ _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>')
 TOO_MANY_CELLS = "the row has more cells than the header"
 _SAVE_AS_CSV = "Save it as CSV, which can be of any size."
 
-Row = tuple[int, Sequence[Any]]  # a line number, and the cells that start there
+NumberedCells = tuple[int, Sequence[Any]]  # a line number, and the cells that start there
 
 
 def first_rows(values: Iterator[RawValue], name: str, are_messages: bool) -> tuple[list[Json], Iterator[RawValue]]:
@@ -73,7 +73,7 @@ def conversations(table: Table, values: Iterator[RawValue], name: str) -> Iterat
         yield id or (name if int(array) < 2 else f"{name}#{array}"), rows, dated
 
 
-def is_row(value: Any, names: Names) -> bool:
+def is_row(value: Any, names: TableNames) -> bool:
     """Whether this is a row of a table, as opposed to a message, a record or an event in a format of its own."""
     if not isinstance(value, dict):
         return False
@@ -87,20 +87,20 @@ def is_row(value: Any, names: Names) -> bool:
     return not is_own_format and holds_messages(known) and not refusal([value], "")
 
 
-def wrapped_rows(value: Any, names: Names) -> list[Any]:
+def wrapped_rows(value: Any, names: TableNames) -> list[Any]:
     """The rows in an object such as {"data": [...]}, which APIs and database tools put around them."""
     lists = [held for held in value.values() if held and isinstance(held, list)] if isinstance(value, dict) else []
     are_rows = len(lists) == 1 and (is_row(lists[0][0], names) or kind_of_value(lists[0][0]) == "message")
     return lists[0] if are_rows and "conversation" in names.known_in(lists[0][0]) else []
 
 
-def unwrapped(values: Iterator[RawValue], names: Names) -> Iterator[RawValue]:
+def unwrapped(values: Iterator[RawValue], names: TableNames) -> Iterator[RawValue]:
     for raw in values:
         rows = wrapped_rows(parsed_or_none(raw.data), names)
         yield from (RawValue(dumps(row), raw.line) for row in rows) if rows else [raw]
 
 
-def csv_rows(stream: BinaryIO, head: bytes, name: str, names: Names, is_surely: bool) -> Iterator[RawValue] | None:
+def csv_rows(stream: BinaryIO, head: bytes, name: str, names: TableNames, is_surely: bool) -> Iterator[RawValue] | None:
     """The rows of a file that starts with `head`. None if it has no known header, unless it `is_surely` CSV."""
     csv.field_size_limit(MAX_RECORD)
     text = head.decode(errors="replace")
@@ -118,7 +118,7 @@ def csv_rows(stream: BinaryIO, head: bytes, name: str, names: Names, is_surely: 
     return _named(_csv_cells(stream, separator, name), names)
 
 
-def _csv_cells(stream: BinaryIO, separator: str, name: str) -> Iterator[Row]:
+def _csv_cells(stream: BinaryIO, separator: str, name: str) -> Iterator[NumberedCells]:
     text = io.TextIOWrapper(stream, "utf-8")
     lines = iter(lambda: text.readline(MAX_RECORD + 1), "")
     reader, line = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != "\t"), 1
@@ -131,7 +131,7 @@ def _csv_cells(stream: BinaryIO, separator: str, name: str) -> Iterator[Row]:
         raise CtxError(f"not valid CSV: {error}", f"{name}:{line}", hint) from None
 
 
-def workbook_rows(stream: BinaryIO, name: str, names: Names) -> list[tuple[str, Iterator[RawValue]]]:
+def workbook_rows(stream: BinaryIO, name: str, names: TableNames) -> list[tuple[str, Iterator[RawValue]]]:
     """The name and the rows of each sheet that has any."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -180,14 +180,14 @@ def _cells_spanned(sheet: bytes) -> int:
     return height * sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(last)))
 
 
-def _likeness(cells: Sequence[Any], names: Names) -> tuple[bool, int, int]:
+def _likeness(cells: Sequence[Any], names: TableNames) -> tuple[bool, int, int]:
     """How much a row is like a header: whether it has all that is needed, its known names, and its filled cells."""
     filled = [text for cell in cells if (text := cell_text(cell).strip())]
     known = names.known_in(filled)
     return holds_messages(known) or is_spend_log(filled), len(known), len(filled)
 
 
-def _named(rows: Iterator[Row], names: Names) -> Iterator[RawValue]:
+def _named(rows: Iterator[NumberedCells], names: TableNames) -> Iterator[RawValue]:
     """The rows below the header. One with more cells than the header stays a list, to be reported in its turn."""
     first = list(islice(rows, _TITLE_ROWS))
     at = max(range(len(first)), key=lambda index: _header_rank(first[index][1], names))
@@ -201,7 +201,7 @@ def _named(rows: Iterator[Row], names: Names) -> Iterator[RawValue]:
         yield RawValue(dumps(row), line)
 
 
-def _header_rank(cells: Sequence[Any], names: Names) -> tuple[bool, int, int]:
+def _header_rank(cells: Sequence[Any], names: TableNames) -> tuple[bool, int, int]:
     """The first row with all that is needed is the header. Failing that, it is the first of the fullest rows."""
     is_enough, known, filled = _likeness(cells, names)
     return is_enough, known * is_enough, filled * (not is_enough)
