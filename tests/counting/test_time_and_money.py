@@ -8,7 +8,7 @@ import pytest
 import ctxcli
 from ctxcli.core.zones import in_zones
 from ctxcli.formats.timestamps import read_timestamp
-from tests.builders import assistant, jsonl, user
+from tests.builders import SAMPLES, assistant, jsonl, user
 
 YUAN = '[exchange]\nCNY = 7.0\n[models.house]\ncurrency = "CNY"\ninput_price = 7\noutput_price = 14\n'
 
@@ -81,10 +81,12 @@ def test_yuan_and_dollars_are_added_at_the_users_rate(ctx):
     assert [row.split(",")[-2:] for row in rows] == [["currency", "amount"], ["CNY", "17.5"], ["CNY", "7"]]
 
 
-@pytest.mark.parametrize("command", ["count", "count --by model", "audit", "replay", "models gpt-4o"])
+@pytest.mark.parametrize(
+    "command", ["count", "count --by model", "audit", "replay --max-tokens 4500 -s auto", "models o3"]
+)
 def test_no_report_in_another_currency_shows_dollars(ctx, command):
     Path("ctx.toml").write_text('currency = "CNY"\n' + YUAN)
-    finished = ctx(*command.split(), stdin=chat("house"))
+    finished = ctx(*command.split(), stdin=(SAMPLES / "coding-agent.jsonl").read_bytes())
     assert "¥" in finished.out and "$" not in finished.out
 
 
