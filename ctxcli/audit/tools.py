@@ -94,9 +94,9 @@ def _add_costs(
     for start, step in zip(starts, context.steps, strict=False):
         for block, message in enumerate(step.results, start + 1):
             tool = result_name(message, step) or "unnamed"
-            made_by = context.requests[max(0, bisect_right(ends, block) - 1)].turn.number
+            sent_at = context.requests[min(bisect_right(ends, block), len(ends) - 1)].turn.number
             copies[message.call_id] = copy = copies.get(message.call_id, 0) + 1
-            fresh = _Held(tool, sizes[block], made_by, step.call_of(message))
+            fresh = _Held(tool, sizes[block], sent_at, step.call_of(message))
             add(held := results.setdefault((message.call_id, copy, tool), fresh), block)
             if sizes[block] >= _SMALLEST_REPEAT and not (message.media or message.opaque):
                 first = first_of.setdefault((tool, message.texts), held)

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tests.builders import assistant, calling, jsonl, result, user
+from tests.builders import SAMPLES, assistant, calling, jsonl, result, user
 
 USAGE = {"prompt_tokens": 2000, "completion_tokens": 900, "prompt_tokens_details": {"cached_tokens": 1000}}
 RECORDED = [user("word " * 1990), assistant("word " * 900, usage=USAGE, model="gpt-4o")]
@@ -93,3 +93,8 @@ def test_a_family_is_listed_under_names_that_resolve(ctx, family):
 def test_the_lines_that_define_an_unknown_model_can_be_pasted(ctx):
     lines = ctx("models", "zzz").err.partition("ctx.toml:")[2]
     assert tomllib.loads(lines)["models"]["zzz"] == {"window": 32768, "input_price": 0.2, "output_price": 0.6}
+
+
+def test_audit_and_count_place_a_large_result_at_the_same_turn(ctx):
+    log = SAMPLES / "coding-agent.jsonl"
+    assert "at turn 6: Bash result" in ctx("count", log).out and "Turn 6: Bash(" in ctx("audit", log).out
