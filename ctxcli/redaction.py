@@ -59,6 +59,7 @@ _KEYS = lazy.pattern(
       | eyJ[\w-]{8,2000} \. [\w-]{8,} \. [\w-]*                               # JSON web token
     ) (?![A-Za-z\d])
     | -----BEGIN[A-Z ]{0,30}PRIVATE\ KEY (?s:.*?) (?: -----END[A-Z ]{0,40}----- | \Z )
+    | (?<=hooks\.slack\.com/services/) [\w/]+
     | (?<=://) [^\s/:@]{0,100} : [^\s/]{1,200} (?=@)                          # the login in a URL""",
     re.ASCII | re.VERBOSE,
 )
@@ -72,7 +73,7 @@ _CREDENTIALS = lazy.pattern(
       | \b (?: mysql\w{0,8} | mariadb[\w-]{0,8} | 7za? | rar ) \ (?: [^\n|;]{0,200}? \ )? -p
       | \b (?: sshpass | mongo\w{0,8} | login ) \ (?: [^\n|;]{0,200}? \ )? -p\ ?
       | \b redis-cli \ (?: [^\n|;]{0,200}? \ )? -a\  | \b (?: sqlcmd | (?:un)?zip ) \ (?: [^\n|;]{0,200}? \ )? -P\ ?
-      | (?<!\S) -p (?= [A-Za-z!@\#$%]{1,40} \d | [A-Z][a-z] )
+      | (?<!\S) -p (?= [A-Za-z!@\#$%]{1,40} \d | [A-Z][A-Za-z] )
       | (?<!\S) (?: -u | --user | --proxy-user ) [ =]? ["']? [A-Za-z][\w.@-]{0,60} :
       | (?<!\S) -- (?: [a-z]{1,12}- )? (?: password | pass | token | secret | api-key ) [ =] (?!-)
       | (?i: \b identified\ by\  ) (?=['"])
@@ -80,7 +81,7 @@ _CREDENTIALS = lazy.pattern(
         (?<![.,;)]) )""",
     re.ASCII | re.VERBOSE,
 )
-_DIGIT_GROUPS = lazy.pattern(r"(?<![\d+])\d{2,19}(?:(?:\s{1,2}|\ ?[./-]\ ?)\d{1,19}){0,12}(?!\d)", _FLAGS)
+_DIGIT_GROUPS = lazy.pattern(r"(?<![\d+])\d{2,19}(?:(?:\s{1,2}|\ ?[./_-]\ ?)\d{1,19}){0,12}(?!\d)", _FLAGS)
 # The first digits and the lengths that the card networks issue.
 _CARD_NUMBER = lazy.pattern(r"2[2-7]\d{14}|220\d{14,16}|3\d{13,15}|35\d{15,17}|4\d{12}(?:\d{3}){0,2}|[56]\d{12,18}")
 _AFTER_ORDER = lazy.pattern(
@@ -262,8 +263,8 @@ def _values(text: str, kind: str, start: int, last_start: int) -> Iterator[Span]
 def _holds_card(run: str) -> bool:
     groups = re.findall(r"\d+", run)
     stretches = (groups[first:last] for first, last in combinations(range(len(groups) + 1), 2))
-    # Small groups are more often a list of numbers, so they count only as the whole run.
-    numbers = ("".join(stretch) for stretch in stretches if len(stretch[0]) >= 4 or stretch == groups)
+    # Part of a run counts only if it is grouped as cards are. Anything else is more often an order number or a list.
+    numbers = ("".join(part) for part in stretches if len(part[0]) in (4, 6, 8) or len(part) == 1 or part == groups)
     return any(_CARD_NUMBER.fullmatch(number) and _is_valid("luhn", number) for number in numbers)
 
 

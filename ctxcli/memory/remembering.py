@@ -38,7 +38,7 @@ class Remembering:
 
         If an optional store fails, that is a warning, and the options have whatever could be read.
         """
-        if transcript.user not in (None, "", self.user):
+        if transcript.user not in (None, "", self.user) and not self.store.one_user:
             warn(f"the record names another user, so it is trimmed without the memory of {self.user!r}")
             return options
         store, started = self.store, time.monotonic()

@@ -56,6 +56,7 @@ class Store:
     read_only: bool = False  # saving then does nothing, so that replay can run the pipeline that trim runs
     redact: tuple[str, ...] = ()  # the user's own patterns of what must not be stored
     optional: bool = False  # a trim goes on without the store when it fails
+    one_user: bool = False  # it serves one person, whichever user a request names
     clock: Callable[[], float] = time.time
     outage: Outage = field(default_factory=Outage, compare=False)
 

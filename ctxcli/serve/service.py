@@ -117,7 +117,8 @@ class TrimService:
             setup = replace(setup, options=replace(setup.options, drop_thinking=True))
         if store is None or not (setup.memory.user_id or "").strip():
             return replace(setup, store=None)
-        return setup if call.remember else replace(setup, store=replace(store, read_only=True))
+        store = replace(store, read_only=store.read_only or not call.remember, one_user=self._one_user)
+        return replace(setup, store=store)
 
     def outcome(self, reply: Body, route: Route) -> Outcome:
         """Reads a reply whose status says that it succeeded, which its content can still deny."""

@@ -10,6 +10,9 @@ import pytest
 import ctxcli
 import ctxcli.memory
 from ctxcli.memory import remembering
+from ctxcli.serve.apis import Route
+from ctxcli.serve.compression import Body
+from ctxcli.serve.service import TrimService
 from tests.builders import SAMPLES, assistant, jsonl, user
 
 RETURNING = jsonl([user("Hello again, any news?")])
@@ -186,3 +189,12 @@ def test_a_secret_that_a_model_repeats_is_not_cached(ctx, server, tmp_path):
     assert first.out == second.out and len(server.requests) == 1
     shown = ctx("memory", "show", "--memory", "m.db", "--user", "ann", "--json").json
     assert shown["cached_replies"] == ["The customer pays with [redacted] and is member [redacted]."]
+
+
+@pytest.mark.parametrize("one_user", [True, False])
+def test_behind_ctx_run_memory_is_the_users_whatever_id_the_agent_sends(one_user):
+    trimmer = ctxcli.Trimmer(memory="m.db", user="ann")
+    trimmer.trim([{"role": "user", "content": "My order is QH4471."}])
+    service = TrimService(trimmer._setup, 10**6, 10**6, None, one_user)
+    body = b'{"model":"gpt-4o","metadata":{"user_id":"device-7"},"messages":[{"role":"user","content":"Hello again"}]}'
+    assert (b"QH4471" in service.trim(Body(body), Route()).body) == one_user
