@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ctxcli.core.transcript import Json
 from ctxcli.llm.client import Client, Question, Tally
-from ctxcli.llm.reply import Reply, Unusable
+from ctxcli.llm.endpoint import Reply, Unusable
 
 NO_ANSWER = "[no answer"  # how the text starts that stands for an answer that could not be had
 # The rest of a logged request, such as streaming, storage and sampling, was meant for another call.

@@ -15,7 +15,7 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.files import atomic_write
 from ctxcli.core.jsonio import dumps, loads
 from ctxcli.core.usage import Usage
-from ctxcli.llm.reply import Reply
+from ctxcli.llm.endpoint import Reply
 
 VERSION = 1
 DAYS = 30

@@ -14,8 +14,7 @@ from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
 from ctxcli.core.usage import Usage
 from ctxcli.llm.cache import ReplyCache
-from ctxcli.llm.endpoint import OPENAI_URL, Endpoint
-from ctxcli.llm.reply import Reply, Unavailable, Unusable
+from ctxcli.llm.endpoint import OPENAI_URL, Endpoint, Reply, Unavailable, Unusable
 from ctxcli.pricing import Catalog, Model
 from ctxcli.redaction import redact
 from ctxcli.tokens import meter_for

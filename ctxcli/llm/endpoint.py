@@ -1,6 +1,7 @@
 """One OpenAI-compatible server: the only code that sees the network or the key."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,9 +14,9 @@ from ctxcli.core.config import without_secrets
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.jsonio import dumps, loads, whole_characters
 from ctxcli.core.transcript import Json
+from ctxcli.core.usage import Usage
 from ctxcli.formats.usage import read_usage
 from ctxcli.input.executors import within
-from ctxcli.llm.reply import Reply, Unavailable, Unusable, fault
 
 if TYPE_CHECKING:
     import openai
@@ -26,6 +27,37 @@ PAUSE_SECONDS = 2.0  # what the library waits between those tries in all, unless
 _REST_SECONDS = 60.0
 _REASONING_TOKENS = 8000
 _SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "none", which a reply may well contain
+# Servers agree on few codes, so wording counts too.
+_NO_QUOTA = re.compile(r"insufficient.(quota|balance|credit)|billing.(hard.limit|not.active)|credit balance|arrearage")
+_BAD_KEY = re.compile(r"(invalid|incorrect|valid).api.key|api.key.(not.valid|invalid)")
+_NO_MODEL = re.compile(r"model.{0,100}not.(found|exist)|(invalid|unknown|not a valid).model")
+_TOO_LARGE = re.compile(
+    r"context.(length|size|window)|(prompt|input|request).{0,20}too.(long|large)|too many tokens"
+    r"|input.(length|token)|token.limit"
+)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    calls: tuple[Usage, ...] = ()  # what it took to get this text
+    cut_off: bool = False
+
+
+class Unusable(Exception):
+    """This request got no usable reply, but the run can go on without one."""
+
+    def __init__(self, reason: str, calls: tuple[Usage, ...] = ()) -> None:
+        super().__init__(reason, calls)
+        self.reason, self.calls = reason, calls
+
+
+class TooLarge(Unusable):
+    """A smaller request might succeed."""
+
+
+class Unavailable(Unusable):
+    """The same request might succeed later."""
 
 
 @dataclass
@@ -65,7 +97,7 @@ class Endpoint:
         try:
             reply = _reply(self._post(_without(refused, body), key), key)
         except openai.APIStatusError as error:
-            failure = fault(error.status_code, _said(error.body, key), str(error.code), body["model"], self.place)
+            failure = _failure(error.status_code, _said(error.body, key), str(error.code), body["model"], self.place)
             if type(failure) is Unusable and (more := _options_named(error) - refused):
                 return self._complete(body, key, refused | more)
             raise failure from None
@@ -121,7 +153,7 @@ def _stop_futile_retries(response: Any) -> None:
     """The library retries every 429, even for an exhausted quota or too large a request, unless told not to."""
     if response.status_code == 429:
         response.read()
-        if not isinstance(fault(429, response.text, "", "", ""), Unavailable):
+        if not isinstance(_failure(429, response.text, "", "", ""), Unavailable):
             response.headers["x-should-retry"] = "false"
 
 
@@ -173,3 +205,31 @@ def _text(message: Any) -> str:
         arguments = function.get("arguments") or function.get("input") or ""
         lines.append(f"{function['name']}({arguments if isinstance(arguments, str) else dumps(arguments).decode()})")
     return "\n".join(filter(None, lines))
+
+
+def _failure(status: int, said: str, code: str, model: str, place: str) -> CtxError | Unusable:
+    """The exception for an HTTP error: `CtxError` if no later call could succeed either.
+
+    `said` is the server's own message, with no secret left in it.
+    """
+    wording = f"{code} {said}".lower()
+    detail = f"HTTP {status}: {said}" if said else f"HTTP {status}"
+
+    def fatal(cause: str, hint: str) -> CtxError:
+        return CtxError(cause, place, hint, Status.SERVICE_FAILED)
+
+    if status == 401 or (status == 400 and _BAD_KEY.search(wording)):
+        # The server's message is left out, since it often quotes part of the key.
+        return fatal(f"the API key was refused (HTTP {status})", "Set OPENAI_API_KEY to a key for this endpoint.")
+    if status == 402 or _NO_QUOTA.search(wording):
+        return fatal(f"the account's quota is used up ({detail})", "Add credit, or use another key or endpoint.")
+    if status == 403:
+        return fatal(f"access was denied ({detail})", f"Check that OPENAI_API_KEY may use {model}.")
+    if status in (404, 405) or (status == 400 and _NO_MODEL.search(wording)):
+        hint = "Check the model's name, and --base-url, which usually ends in /v1."
+        return fatal(f"model {model!r} was not found ({detail})", hint)
+    if status == 413 or "request too large" in wording or (status != 429 and _TOO_LARGE.search(wording)):
+        return TooLarge(f"the request is too large ({detail})")
+    if status in (408, 409, 429) or status >= 500:
+        return Unavailable(f"the endpoint {'is rate limited' if status == 429 else 'failed'} ({detail})")
+    return Unusable(f"the request was refused ({detail})")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ctxcli.core.jsonio import loads
 from ctxcli.llm.client import MOST_REMEMBERED, Client, Question, Tally, chat
-from ctxcli.llm.reply import Reply, TooLarge, Unusable
+from ctxcli.llm.endpoint import Reply, TooLarge, Unusable
 
 _TASK = (
     'The input is JSON: "intents", and numbered "messages" from a conversation. Say which one of the intents each '

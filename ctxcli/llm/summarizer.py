@@ -9,7 +9,7 @@ from ctxcli.engine.notes.layout import parse
 from ctxcli.engine.notes.sentences import GAP
 from ctxcli.engine.services import SummaryRequest, WrittenSummary
 from ctxcli.llm.client import Client, Question, Tally, chat
-from ctxcli.llm.reply import Reply, TooLarge, Unusable
+from ctxcli.llm.endpoint import Reply, TooLarge, Unusable
 
 Messages = tuple[tuple[str, str], ...]
 

@@ -1,22 +1,23 @@
 """One user's record, as every kind of store keeps it: a JSON document with a version.
 
-Version 2 holds conversations, each with the sentences kept from it. Version 1 held labelled values and summaries
-without their sentences. Those cannot be recovered, so its entries are carried along until they expire.
+It holds conversations, each with the sentences kept from it. `migration` has what is left of version 1.
 A record also states which rules of redaction it has been through. An older one is redacted as it is read.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import orjson
 
 from ctxcli.core.jsonio import loads
-from ctxcli.engine.services import StoredQuote
+from ctxcli.engine.notes.memory import around_values
+from ctxcli.engine.services import Memory, StoredQuote
+from ctxcli.memory.migration import Version1Entry
 from ctxcli.redaction import redact
 
 VERSION = 2
-_REDACTION = 2  # raise it when the redactor learns to find a secret that it used to miss
+_REDACTION = 3  # raise it when the redactor learns to find a secret that it used to miss
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,17 +36,6 @@ class Conversation:
     facts: tuple[Fact, ...] = ()
     summary: tuple[StoredQuote, ...] = ()
     summary_expires: float = 0.0
-
-
-@dataclass(frozen=True, slots=True)
-class Version1Entry:
-    kind: Literal["fact", "summary"]
-    key: str  # a fact's key, or a summary's conversation
-    label: str
-    text: str
-    conversation: str
-    at: float
-    expires: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +67,27 @@ class Record:
         for held in self.conversations:
             yield held.summary_expires
             yield from (fact.expires for fact in held.facts)
+
+
+def recall(record: Record, current: str | None = None) -> Memory:
+    """Everything in the record, oldest first. Of the conversation named `current`, only the talk about values."""
+    earlier = [quote for entry in record.entries for quote in entry.quotes()]
+    own: list[StoredQuote] = []
+    for held in record.conversations:
+        if held.id == current:
+            own = around_values([fact.quote for fact in held.facts])
+        else:
+            earlier += _quotes(held)
+    return Memory(tuple(sorted(earlier, key=lambda quote: quote.at)), tuple(own))
+
+
+def _quotes(held: Conversation) -> list[StoredQuote]:
+    """One for each message, with the sentences that either layer holds."""
+    quotes = {quote.number: quote for quote in held.summary}
+    for quote in (fact.quote for fact in held.facts):
+        both = zip(quote.sentences, quotes.get(quote.number, quote).sentences, strict=True)
+        quotes[quote.number] = replace(quote, sentences=tuple(fact or summary for fact, summary in both))
+    return [quotes[number] for number in sorted(quotes)]
 
 
 def encode(record: Record) -> bytes:
@@ -118,15 +129,8 @@ def _redacted(record: Record, patterns: tuple[str, ...]) -> Record:
         new = quote(old.quote)
         return Fact(new, old.expires, tuple(pair for pair in old.anchors if pair[1] in "".join(new.sentences)))
 
-    def entry(old: Version1Entry) -> Version1Entry:
-        if old.kind == "summary":
-            return replace(old, label=redact(old.label, patterns=patterns), text=redact(old.text, patterns=patterns))
-        # The label may be all that shows the value to be a secret, and the key may repeat the value.
-        label, _, text = redact(f"{old.label}:\n{old.text}", patterns=patterns).partition(":\n")
-        return replace(old, key=redact(old.key, patterns=patterns), label=label, text=text)
-
     conversations = (
         replace(held, facts=tuple(map(fact, held.facts)), summary=tuple(map(quote, held.summary)))
         for held in record.conversations
     )
-    return Record(tuple(conversations), tuple(map(entry, record.entries)))
+    return Record(tuple(conversations), tuple(entry.redacted(patterns) for entry in record.entries))

@@ -1,8 +1,15 @@
-"""Connects a trim to a memory store: saves what is new in the conversation, and loads what is known of the user."""
+"""Connects a trim to a memory store: saves what is new in the conversation, and loads what is known of the user.
+
+Logs seldom name their conversation, so each is known by its trail: a short digest of every message, in order. A log
+continues a conversation only if all of it, up to where that one stopped, is on the trail. So a trimmed log is still
+recognised, and two conversations that merely end alike are not confused. In doubt a log is a new conversation, which
+costs room but loses nothing.
+"""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import NamedTuple
 
 from ctxcli.core.errors import CtxError, Status, Warn
@@ -17,14 +24,16 @@ from ctxcli.engine.services import StoredQuote
 from ctxcli.engine.settings import Settings
 from ctxcli.memory import Store
 from ctxcli.memory.keeping import Keeper
-from ctxcli.memory.recall import recall
-from ctxcli.memory.record import Conversation, Record
-from ctxcli.memory.trail import TRAIL_MESSAGES, already_stored, digest
+from ctxcli.memory.record import Conversation, Record, recall
 from ctxcli.redaction import redact
 
 _SLOW_SECONDS = 1
 _PAUSE_SECONDS = 30
 _GREETING = 2  # messages, which many conversations begin with
+_TRAIL_MESSAGES = 1000  # the newest ones are kept
+_COMPARED = _TRAIL_MESSAGES // 2  # a trimmed log skips messages, so it reaches further back than its length
+# How many of a trail's last messages may have been edited since, and how many must then agree.
+_AGREEMENT = {0: 2, 1: 4, 2: 4}
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ class _Log:
     def find_in(self, record: Record) -> tuple[Conversation | None, int]:
         """The stored conversation that this log continues, and how many of its messages need no storing."""
         candidates = [held for held in reversed(record.conversations) if not self._began_after(held)]
-        matches = [(already_stored(self._digests, held.trail.split(), self._shortened), held) for held in candidates]
+        matches = [(_already_stored(self._digests, held.trail.split(), self._shortened), held) for held in candidates]
         start, best = max(matches, key=lambda match: match[0], default=(0, None))
         if start < len(self.messages):
             opening = " ".join(self._digests)
@@ -115,7 +124,7 @@ class _Log:
         if held is None:
             new = [*self._noted(), *new]
             seed = " ".join([repr(now), *self._digests, *(other.id for other in record.conversations)])
-            held = Conversation(digest("", seed) + digest("id", seed))
+            held = Conversation(_digest("", seed) + _digest("id", seed))
         known = [*held.summary[-1:], *(fact.quote for fact in held.facts[-1:])]
         at = max((quote.at for quote in known), default=0.0)
         timestamp = self._began
@@ -125,7 +134,7 @@ class _Log:
             # Time never runs backwards in a conversation, and what is dated in the future would always come last.
             at = max(at, now if timestamp is None else min(timestamp, now))
             said.append(whole_quote(message.speaker, message.text, at, number))
-        trail = " ".join([*held.trail.split(), *self._digests[start:]][-TRAIL_MESSAGES:])
+        trail = " ".join([*held.trail.split(), *self._digests[start:]][-_TRAIL_MESSAGES:])
         return replace(held, trail=trail, length=held.length + len(new), last_timestamp=new[-1].timestamp), said
 
     def _began_after(self, held: Conversation) -> bool:
@@ -143,4 +152,25 @@ class _Log:
 
 def _cleaned(speaker: str, text: str, previous: str, patterns: tuple[str, ...]) -> tuple[str, str]:
     text = redact(text, previous, patterns)
-    return text, digest(speaker, text)
+    return text, _digest(speaker, text)
+
+
+def _digest(speaker: str, text: str) -> str:
+    return blake2b(f"{speaker}\0{text}".encode(errors="surrogatepass"), digest_size=4).hexdigest()
+
+
+def _already_stored(log: Sequence[str], trail: Sequence[str], shortened: Collection[str] = ()) -> int:
+    """How many of the log's first messages are in the conversation that left this trail; 0 if it is another one.
+
+    `shortened` are the digests of messages that a trim has cut, which cannot be on the trail as they now are.
+    """
+    for edited, needed in _AGREEMENT.items():
+        known = trail[: max(0, len(trail) - edited)]
+        if not known or known[-1] not in log:
+            continue
+        for end in range(len(log), 0, -1):
+            if log[end - 1] == known[-1] and (end >= needed or end == len(trail)):
+                remaining = iter(known)
+                if all(message in shortened or message in remaining for message in log[max(0, end - _COMPARED) : end]):
+                    return end
+    return 0

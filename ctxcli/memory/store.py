@@ -11,8 +11,7 @@ from typing import Protocol
 from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.engine.services import Memory
-from ctxcli.memory.recall import recall
-from ctxcli.memory.record import Record, decode, encode
+from ctxcli.memory.record import Record, decode, encode, recall
 from ctxcli.redaction import checked_patterns
 
 _MOST_DAYS = 36_500

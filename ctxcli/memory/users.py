@@ -41,12 +41,7 @@ def _listed(record: Record) -> dict[str, list[dict[str, Any]]]:
     facts: list[dict[str, Any]] = []
     summaries: list[dict[str, Any]] = []
     for entry in (entry for entry in record.entries if entry.text):
-        dates = _dates(entry.at, entry.expires)
-        if entry.kind == "fact":
-            named = {"key": entry.key, "label": entry.label, "value": entry.text}
-            facts.append({**named, "sentence": None, "speaker": None, **dates})
-        else:
-            summaries.append({"conversation": entry.key, "text": entry.text, **dates})
+        (facts if entry.kind == "fact" else summaries).append(entry.shown() | _dates(entry.at, entry.expires))
     for held in record.conversations:
         for fact in held.facts:
             rest = {"speaker": fact.quote.speaker, **_dates(fact.quote.at, fact.expires)}

@@ -8,7 +8,7 @@ import pytest
 from ctxcli.core.config import Config
 from ctxcli.engine.services import SummaryRequest
 from ctxcli.llm import Answerer, ModelSummarizer, ReplyCache, connect
-from ctxcli.llm.reply import TooLarge
+from ctxcli.llm.endpoint import TooLarge
 from tests.builders import SAMPLES, user
 
 URL = os.environ.get("REAL_LLM_URL")

@@ -2,7 +2,7 @@ import pytest
 
 import ctxcli
 from ctxcli.llm import ReplyCache
-from ctxcli.llm.reply import Reply
+from ctxcli.llm.endpoint import Reply
 from ctxcli.memory import forget, open_store, record, show
 from tests.builders import user
 

@@ -146,7 +146,8 @@ def test_parallel_writers_lose_nothing(place):
 WRITER = """
 import itertools, sys
 from ctxcli.memory import open_store
-from ctxcli.memory.record import Record, Version1Entry
+from ctxcli.memory.migration import Version1Entry
+from ctxcli.memory.record import Record
 for n in itertools.count():
     texts = (str(n), str(n) * 3_000_000, str(n))
     entries = tuple(Version1Entry("fact", "k", "n", text, "c", 0.0, 4e9) for text in texts)
