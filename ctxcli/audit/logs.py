@@ -32,6 +32,7 @@ class _Audited(NamedTuple):
     warnings: tuple[str, ...]
     undated: int  # requests that the span left out for having no time
     outline: Outline | None  # None if it cannot be replayed: replay takes whole conversations, and needs prices
+    unlogged: int  # tokens
 
 
 def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: Span) -> Audit:
@@ -44,7 +45,7 @@ def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: Span) -> A
         if notices.keeps(one.audit.totals.turns):
             audit.add(one.audit)
         if one.outline:
-            sample.offer(one.id, one.audit.totals.priced_usd, one.outline)
+            sample.offer(one.id, one.audit.totals.priced_usd, one.outline, one.unlogged)
     notices.close()
     audit.trimming = sample.price(replace(logs, warn=lambda _: None), catalog, model, audit.totals.priced_usd)
     return audit
@@ -71,4 +72,4 @@ def _audit_transcript(catalog: Catalog, model: str | None, span: Span, transcrip
     if len(bill.turns) == len(turns) and bill.totals.cost_usd:
         with suppress(CtxError):  # its window has no room for any budget
             outline = outline_of(Plan(catalog=catalog, model=model), transcript)
-    return _Audited(transcript.id, audit, bill.warnings, bill.undated, outline)
+    return _Audited(transcript.id, audit, bill.warnings, bill.undated, outline, billing.calibration.hidden_tokens)

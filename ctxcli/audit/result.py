@@ -88,6 +88,7 @@ class Trimming(NamedTuple):
 
     saving_usd: float
     budget: int
+    unlogged: int  # tokens of prompt that the log lacks, and that a budget for whole requests has to add
     facts_needed: int
     facts_kept: int
     best: Heading  # the conversation in which it saves most
@@ -229,7 +230,10 @@ class Audit:
         changes = [Change(one.advice, one.cases.where, one.saving_usd, one) for one in self.findings if one.saving_usd]
         if trim := self.trimming:
             change = f"Trim old history, in a few large cuts: --max-tokens {trim.budget} --stable."
-            changes.append(Change(change, "ctx run, ctx serve or ctxcli.Trimmer", trim.saving_usd, trim))
+            where = "ctx run, ctx serve or ctxcli.Trimmer"
+            if trim.unlogged:
+                where += f", adding about {round(trim.unlogged, -3):,} to the budget for the prompt that the log lacks"
+            changes.append(Change(change, where, trim.saving_usd, trim))
         return sorted(changes, key=lambda change: -change.saving_usd)
 
     @property

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import median_high
 from typing import NamedTuple
 from zlib import crc32
 
@@ -25,6 +26,7 @@ class _Candidate(NamedTuple):
     id: str
     cost_usd: float
     outline: Outline
+    unlogged: int
 
 
 @dataclass
@@ -36,12 +38,13 @@ class Sample:
     _threshold: float = 0.0  # the highest priority that was left out
     _offered: int = 0
 
-    def offer(self, id: str, cost_usd: float, outline: Outline) -> None:
+    def offer(self, id: str, cost_usd: float, outline: Outline, unlogged: int) -> None:
+        """`unlogged` is the tokens that its requests were billed for beyond what the log holds."""
         self._offered += 1
         chance = (crc32(b"%d %b" % (self._offered, outline.fingerprint)) + 1) / 2**32
         if (priority := cost_usd / chance) <= self._threshold:
             return
-        heapq.heappush(self._kept, _Candidate(priority, id, cost_usd, outline))
+        heapq.heappush(self._kept, _Candidate(priority, id, cost_usd, outline, unlogged))
         self._requests += outline.turns
         while self._requests > MOST_REPLAYED and len(self._kept) > _FEWEST_SAMPLED:
             lowest = heapq.heappop(self._kept)
@@ -65,7 +68,8 @@ class Sample:
             return None
         sampled = len(self._kept) if self._threshold else None
         best = max(saved, key=saved.__getitem__)
-        return Trimming(total, budget, needed, kept, best, saved[best], sampled)
+        unlogged = median_high(one.unlogged for one in self._kept)
+        return Trimming(total, budget, unlogged if unlogged > _SHORT else 0, needed, kept, best, saved[best], sampled)
 
 
 def _replayed(

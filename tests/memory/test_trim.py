@@ -12,7 +12,7 @@ import ctxcli.memory
 from ctxcli.memory import remembering
 from ctxcli.serve.apis import Route
 from ctxcli.serve.compression import Body
-from ctxcli.serve.service import TrimService
+from ctxcli.serve.service import TrimCall, TrimService
 from tests.builders import SAMPLES, assistant, jsonl, user
 
 RETURNING = jsonl([user("Hello again, any news?")])
@@ -197,4 +197,4 @@ def test_behind_ctx_run_memory_is_the_users_whatever_id_the_agent_sends(one_user
     trimmer.trim([{"role": "user", "content": "My order is QH4471."}])
     service = TrimService(trimmer._setup, 10**6, 10**6, None, one_user)
     body = b'{"model":"gpt-4o","metadata":{"user_id":"device-7"},"messages":[{"role":"user","content":"Hello again"}]}'
-    assert (b"QH4471" in service.trim(Body(body), Route()).body) == one_user
+    assert (b"QH4471" in service.trim(Body(body), TrimCall(Route())).body) == one_user
