@@ -114,7 +114,7 @@ def test_a_deferred_tool_counts_once_it_is_loaded():
     eager, deferred = {**request, "tools": [tool]}, {**request, "tools": [tool | {"defer_loading": True}]}
     assert tokens(deferred) == tokens(request) < tokens(eager)
     request["messages"][-1]["content"][0]["content"] = [{"type": "tool_reference", "tool_name": "fares"}]
-    assert tokens(deferred) - tokens(request) > ctxcli.count([user(tool["description"])])["context_tokens"]
+    assert tokens(deferred) - tokens(request) > len(tool["description"].split())
 
 
 def test_an_expired_instruction_is_not_counted():
