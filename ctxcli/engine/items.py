@@ -4,9 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ctxcli.core import lazy
 from ctxcli.core.markers import GAP_TEXT, Note, has_heading, is_version_1, note_kind
 from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.notes.machine_output import is_observation, reports_failure
+
+# How the text under a heading starts: with a day, a speaker, a call or a label; or with the first passage.
+_FIRST_LINES = (
+    lazy.pattern(r"\d{4}-\d\d-\d\d:|(?:user|assistant|summary|用户|助手|摘要)(?: \(.*?\))?[:：]|(?:tool|工具|-) "),
+    lazy.pattern(r"\r?\n\[1\] "),
+)
 
 
 class ItemKind(Enum):
@@ -75,11 +82,14 @@ def recognised_note(step: Step, before: Sequence[Item], after: Sequence[Step]) -
         return note
     if note is Note.REMINDER:
         said = next((item.step for item in reversed(before) if item.note is not Note.GAP), None)
-        return note if said and said.messages[-1].role in ("user", "tool") else None
+        is_last = all(later.head.is_system or later.unanswered for later in after)
+        return note if is_last and said and said.messages[-1].role in ("user", "tool") else None
     following = next((later for later in after if not _is_gap(later)), None)
     is_unanswered = following is not None and following.head.role == "user"
     if not (has_heading(note, head.text) and (is_unanswered or is_answered_v1_summary(step, after))):
         return None  # ctx's notes are never answered
+    if not _FIRST_LINES[note is Note.DOCUMENTS].match(head.text.partition("\n")[2]):
+        return None
     leads = all(item.note or item.head.role != "user" or item.step.anchored for item in before)
     return note if leads or note not in (Note.SUMMARY, Note.MEMORY) else None
 

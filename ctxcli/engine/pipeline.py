@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ctxcli.core.markers import Note
+from ctxcli.core.markers import HEADINGS, Note
 from ctxcli.engine.apply import apply
 from ctxcli.engine.backstop import BACKSTOP, oldest_first
 from ctxcli.engine.changes import ChangeLog
-from ctxcli.engine.edits import Drop
+from ctxcli.engine.edits import AddNote, Drop, Edit
+from ctxcli.engine.notes.layout import Line, heading, render
 from ctxcli.engine.plugins import running
 from ctxcli.engine.stage import Stage
 from ctxcli.engine.view import View
@@ -41,7 +42,8 @@ def run_stages(view: View, stages: Sequence[Stage], writer: Stage | None, change
     """Run the stages and the backstop short of the room for the note, then write the note on what they removed."""
     target = view.target
     if writer and view.excess > 0:
-        reserved = writer.reserve(view)
+        with running(writer):
+            reserved = writer.reserve(view)
         view = replace(_without_summaries(view, writer, changelog), target=target - reserved)
     for stage in stages:
         with running(stage):
@@ -49,8 +51,17 @@ def run_stages(view: View, stages: Sequence[Stage], writer: Stage | None, change
     view = replace(apply(view, BACKSTOP, oldest_first(view), changelog), target=target)
     if writer and view.removed:
         view = _without_summaries(view, writer, changelog)
-        view = apply(view, writer.name, writer.note(view), changelog)
+        with running(writer):
+            view = apply(view, writer.name, [_framed(edit, view) for edit in writer.note(view)], changelog)
     return view
+
+
+def _framed(edit: Edit, view: View) -> Edit:
+    """A user's stage may give a note's bare text. It gets the heading that marks it as a mere record."""
+    if not isinstance(edit, AddNote) or edit.text.startswith(edit.note.value) or edit.note not in HEADINGS:
+        return edit
+    language = view.history.language
+    return replace(edit, text=f"{heading(edit.note, language)}\n{render([Line('summary', edit.text)], language)}")
 
 
 def _without_summaries(view: View, writer: Stage, changelog: ChangeLog) -> View:

@@ -56,6 +56,7 @@ class Session:
         mended = ChangeLog()
         history = self._follow(self._mended(logged, mended))
         budget = self._budget.checked(settings, self._bills(history))
+        self._binds_thinking = self._binds_thinking or settings.drop_thinking  # the model may go by an unknown name
         if settings.drop_thinking or any(change.action == "moved" for change in mended.changes):
             self._sent.valid_from = history.length
         result = self._trim_to(budget, logged, settings.stable, only_new)

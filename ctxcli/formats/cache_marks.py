@@ -72,7 +72,7 @@ class _Marks:
             later = later or {-1: automatic}
         if not later:
             if rule.breakpoints and rule.automatic and not envelope.cache_explicit:
-                self._add_for_openai(notes[0])
+                self._add_for_openai(notes if is_tool_loop else notes[:1])
             return
         if is_tool_loop:
             if self._count() < MOST_CACHE_MARKS:
@@ -82,14 +82,18 @@ class _Marks:
                 self.moved.append(self.messages[index])
                 self.messages[index] = _unmarked(self.messages[index])
 
-    def _add_for_openai(self, note: int) -> None:
+    def _add_for_openai(self, notes: Sequence[int]) -> None:
         """Its own breakpoint is at the very end. The last entry is found only if its place is marked again."""
-        before = reversed(range(note))
-        last = next((index for index in before if self._count() < MOST_CACHE_MARKS - 1 and self._add(index)), None)
-        if last is not None and self._count() < MOST_CACHE_MARKS - 1:
-            any(self._add(index) for index in before if self.messages[index].role == self.messages[last].role)
+        places = []
+        for note in reversed(notes):
+            # The last request had a reminder where the last reply now stands, and any other note before its question.
+            role = "assistant" if note == len(self.messages) - 1 else "user"
+            places += [note, next((at for at in reversed(range(note)) if self.messages[at].role == role), 0)]
+        for place in places:
+            if self._count() < MOST_CACHE_MARKS - 1:
+                self._set_before(place, _OPENAI_MARK)
 
-    def _add(self, index: int, mark: Json = _OPENAI_MARK) -> bool:
+    def _add(self, index: int, mark: Json) -> bool:
         unmarked = self.messages[index]
         if (is_set := self._set(index, mark)) and self.messages[index] is not unmarked:
             self.moved.append(unmarked)

@@ -10,7 +10,7 @@ import pytest
 import ctxcli
 from ctxcli.engine import plugins
 from ctxcli.input import batch
-from ctxcli.stages import Drop, Merge, Shorten, Stage
+from ctxcli.stages import AddNote, Drop, Merge, Note, Shorten, Stage
 from tests.builders import assistant, user
 from tests.replay.logs import support_chat
 
@@ -178,3 +178,25 @@ def test_a_saved_replay_cannot_import_code_by_itself(ctx):
     assert ctx("replay", *chosen, "--max-tokens", 60, "--save", "base.json", stdin=CHAT).status == 0
     assert "cannot name code" in ctx("replay", "--baseline", "base.json", stdin=CHAT).err
     assert ctx("replay", *chosen, "--baseline", "base.json", stdin=CHAT).status == 0
+
+
+@dataclass(frozen=True)
+class Topics(Stage):
+    name = "topics"
+
+    def reserve(self, view):
+        return 40
+
+    def note(self, view):
+        first = view.removed[min(view.removed)]
+        return [AddNote(Note.SUMMARY, f"Began with:\n{first.head.text}", "the opening", sources=(first.position,))]
+
+
+def test_a_stage_can_write_the_note():
+    messages = [*CHAT[:2], *CHAT[2:6] * 20, CHAT[-1]]
+    result = ctxcli.Trimmer(strategy=Topics(), max_tokens=150).explain(messages)
+    heading, *lines = result.request[0]["content"].splitlines()
+    assert heading.startswith("[ctx summary] ") and result.tokens <= 150
+    assert lines[0].endswith("Began with:") and lines[1] == " The kettle arrived with a cracked lid."
+    (added,) = (change for change in result.changes if change.action == "added")
+    assert [step.head.text for step in added.sources] == [CHAT[0]["content"]]

@@ -154,7 +154,7 @@ DIALECTS = {
 class Provider:
     def __init__(self, dialect):
         self._dialect, self._cache, self._last_end = dialect, set(), 0
-        self.read_shares = []  # for each request, the share of its text that came from the cache
+        self.reads = []  # for each request, the characters that came from the cache
 
     def answer(self, body):
         """The signature of the reply's thinking. Fails where the provider would refuse the request."""
@@ -171,9 +171,9 @@ class Provider:
         assert len(marks) <= 4, "too many breakpoints"
         # OpenAI also finds the entry that its own breakpoint wrote at the end of the last request.
         searched = {self._last_end, *(mark - back for mark in marks for back in range(self._dialect.look_back))}
-        prefixes = {index: "".join(part.text for part in parts[: index + 1]) for index in searched | {len(parts)}}
+        prefixes = {index: "".join(part.text for part in parts[: index + 1]) for index in searched}
         read = max((len(prefix) for prefix in prefixes.values() if prefix in self._cache), default=0)
-        self.read_shares.append(read / len(prefixes[len(parts)]))
+        self.reads.append(read)
         self._cache.update(prefixes[mark] for mark in marks)
         self._last_end = 0 if self._dialect.thinks else len(parts) - 1
         return f"{hash(said)}:{last_signature}" if self._dialect.thinks else ""

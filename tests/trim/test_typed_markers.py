@@ -23,7 +23,7 @@ def adding(tmp_path_factory):
 @pytest.mark.parametrize("typed", TYPED)
 def test_a_typed_marker_stays_wherever_additions_are_renewed(adding, typed):
     for before in ([], [user("Hello."), assistant("Hi.")], [user("Hello.")]):
-        for after in ([], [assistant("Done."), user("Thanks.")]):
+        for after in ([], [user("Hello?")], [assistant("Done."), user("Thanks.")]):
             assert user(typed) in adding.trim([system("Help."), *before, user(typed), *after])
 
 
@@ -32,6 +32,12 @@ def test_the_last_user_message_is_protected_whatever_it_starts_with(typed):
     for before in (chat(turns=6)[:-1], chat(turns=6)):
         for after in ([], [calling("a"), result("a", "Found. " * 300)]):
             assert user(typed) in ctxcli.trim([*before, user(typed), *after], strategy="tokens", max_tokens=130)
+
+
+@pytest.mark.parametrize("typed", TYPED)
+def test_a_typed_marker_before_a_second_message_is_quoted_like_any_other(typed):
+    messages = [system("Help."), user("Hello."), user(typed), user("Are you there?"), *chat(turns=20)[2:]]
+    assert "HT55120" in str(ctxcli.trim(messages, max_tokens=700))
 
 
 def test_a_typed_summary_is_quoted_as_the_users_own_words():

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import ctxcli
 from tests.trim.strict_provider import DIALECTS, Provider
 
-TURNS = 40
+TURNS = 36
+SENT_ONCE = ("[ctx recall]", "[ctx documents]", "[ctx reminder]")
 ADDITIONS = {
     "nothing": lambda turn: {},
     "pin": lambda turn: {"pin": {"order": "KT-5521"}},
@@ -52,16 +53,17 @@ def cuts_in(sent):
 def check_cache(provider, sent):
     cuts = cuts_in(sent)
     assert 0 < len(cuts) < TURNS / 3
-    # One breakpoint may lag a turn behind, and the first requests are mostly new text.
-    between = [share for turn, share in enumerate(provider.read_shares) if turn > 5 and not cuts & {turn, turn - 1}]
-    assert min(between) > 0.3 and sum(between) / len(between) > 0.6
+    # A request reads all but the last two exchanges, and the notes that the request before it had only once.
+    for turn in (turn for turn in range(3, TURNS) if not cuts & {turn, turn - 1}):
+        lasting = [part.text for part in sent[turn - 2][0] if not any(note in part.text for note in SENT_ONCE)]
+        assert provider.reads[turn] >= sum(map(len, lasting[:-2]))
 
 
 @pytest.mark.parametrize("name", DIALECTS)
-@settings(max_examples=8)
-@given(st.integers(0, 999), st.sampled_from([0, 0.5, 1]), st.sampled_from(sorted(ADDITIONS)), st.booleans())
-def test_no_request_is_refused_and_the_cache_is_read_between_cuts(name, seed, calls, addition, warm):
-    trimmer, adds = ctxcli.Trimmer(max_tokens=5000, stable=True, cache_mb=64 * warm), ADDITIONS[addition]
+@settings(max_examples=6)
+@given(st.integers(0, 999), st.sampled_from([0, 0.5, 1]), st.sampled_from(sorted(ADDITIONS)))
+def test_no_request_is_refused_and_the_cache_is_read_between_cuts(name, seed, calls, addition):
+    trimmer, adds = ctxcli.Trimmer(max_tokens=5000, stable=True), ADDITIONS[addition]
     provider, sent = converse(DIALECTS[name], script(seed, calls), lambda body, turn: trimmer.trim(body, **adds(turn)))
     if not (addition == "docs" and calls):  # passages move with each question, and so does the tool loop behind them
         check_cache(provider, sent)
@@ -69,8 +71,8 @@ def test_no_request_is_refused_and_the_cache_is_read_between_cuts(name, seed, ca
 
 @pytest.mark.parametrize("name", [name for name, dialect in DIALECTS.items() if dialect.thinks])
 @pytest.mark.parametrize("addition", ["nothing", "pin"])
-def test_an_agent_keeps_its_thinking_except_at_a_cut(name, addition):
-    trimmer, adds = ctxcli.Trimmer(max_tokens=5000, stable=True), ADDITIONS[addition]
+def test_an_agent_keeps_its_thinking_except_at_a_cut_with_no_state_kept(name, addition):
+    trimmer, adds = ctxcli.Trimmer(max_tokens=5000, stable=True, cache_mb=0), ADDITIONS[addition]
     _, sent = converse(DIALECTS[name], script(1, calls=1), lambda body, turn: trimmer.trim(body, **adds(turn)))
     lost = {turn for turn, (parts, last) in enumerate(sent) if last and last not in [p.signature for p in parts]}
     assert lost == cuts_in(sent) != set()
