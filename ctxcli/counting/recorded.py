@@ -32,6 +32,7 @@ _Job = Callable[[str, Ledger], R]  # is given an agent's name and the ledger of 
 
 _BUCKETS = attrgetter("plain_input", "cache_read", "cache_write", "cache_write_long", "output_tokens")
 _BUFFER, _LONGEST_LINE = 1 << 18, 1 << 26
+_QUARTER_HOUR = 900  # in every time zone, days and prices change only on one
 _PARALLEL_BYTES = 32 << 20  # less is read before workers would have helped
 
 
@@ -117,21 +118,20 @@ def bill_recorded(agent: str, ledger: Ledger, catalog: Catalog, name: str | None
     alike: dict[tuple[object, ...], tuple[str, Rates, Response, list[tuple[int, ...]]]] = {}
 
     @cache
-    def in_minute(own: str, minute: float) -> tuple[Model, Period | None, date | None]:
-        """Days and prices change only on the minute."""
+    def in_quarter(own: str, quarter: float) -> tuple[Model, Period | None, date | None]:
         on = model if name else catalog.model(own)
-        return on, on.period((), minute * 60), span.day(minute * 60)
+        return on, on.period((), quarter * _QUARTER_HOUR), span.day(quarter * _QUARTER_HOUR)
 
     def turn(like: Response, usage: Usage, charges: tuple[Charge, ...], requests: int = 1) -> Turn:
         return Turn(0, usage, charges, True, like.at, requests=requests, agent=like.agent, branch=like.branch)
 
     for response in (one for one in ledger.responses if span.holds(one.at)) if span.bounded else ledger.responses:
-        on, period, day = in_minute(response.model, (response.at or 0) // 60)
+        on, period, day = in_quarter(response.model, (response.at or 0) // _QUARTER_HOUR)
         if period and isinstance(usage := response.usage, Tokens):
-            tokens = _BUCKETS(usage)
-            rates = period.tier(sum(tokens) - usage.output_tokens)
-            key = on.name, day, id(rates), response.agent, response.branch
-            alike.setdefault(key, (on.name, rates, response, []))[3].append(tokens)
+            rates = period.tier(usage.input_tokens)
+            if (key := (on.name, day, id(rates), response.agent, response.branch)) not in alike:
+                alike[key] = on.name, rates, response, []
+            alike[key][3].append(_BUCKETS(usage))
         elif response.usage:
             usage = as_usage(response.usage)
             turns.append(turn(response, usage, charges_of(usage, on, response.at, catalog, warnings, not name)))

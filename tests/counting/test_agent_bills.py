@@ -64,7 +64,7 @@ def reply(id, sent, output=0, content=None, stop="end_turn", **fields):
 
 def test_a_relay_that_gives_every_reply_one_id(ctx, bill):
     first = session("a", prompt(), reply("relay", 1000), prompt(), reply("relay", 2000))
-    other = session("b", prompt(), reply("relay", 1000))
+    other = session("b", prompt(), reply("relay", 1000, content=text("Something else.")))
     assert bill(first, other) == [3, 4000, 0, 0.012]
     assert roles(ctx, "0.jsonl") == ["user", "assistant"] * 2
     assert bill(first, first, warns="billed 2 responses only in the first") == [2, 3000, 0, 0.009]

@@ -22,7 +22,8 @@ from ctxcli.formats.format import Application, Folder
 from ctxcli.pricing.families import bare_name
 
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
-_ANTHROPIC_ID = re.compile(r"msg_(?:[a-z]{4}_)?01\w{22}")
+_SEARCH_COUNT, _RESULT_TAIL = re.compile(rb'"searchCount": ?(\d{1,6})'), 200  # it is at the end of a search's result
+_UNIQUE_ID_CHARS = 20  # a relay's shorter id may stand for any number of responses
 _BYTES_PER_TOKEN = 3.3  # of a reply's JSON, in real sessions
 _MOST_BYTES_PER_TOKEN, _FRAMING_BYTES = 8, 100  # a reply that is longer than these allow has more tokens than it says
 _MARKS_FINAL_USAGE = (2, 1, 51)  # earlier versions log no stop reason, even beside a reply's final usage
@@ -46,7 +47,7 @@ class _Thinking(Struct, gc=False, forbid_unknown_fields=True):
 class _PlainUsage(Struct, gc=False, forbid_unknown_fields=True):
     """What nearly all usage looks like: tokens at standard rates, and nothing else."""
 
-    input_tokens: Annotated[int, Meta(gt=0, lt=2**53)]
+    input_tokens: _Count
     cache_read_input_tokens: _Count
     cache_creation_input_tokens: _Count
     output_tokens: _Count
@@ -70,10 +71,6 @@ class _Message(Struct, gc=False):
     usage: Raw = NULL
     stop_reason: str | None = "not logged"
     stop_details: Any = None
-
-
-class _ToolResult(Struct, gc=False, rename="camel"):
-    search_count: Any = None
 
 
 class _Attachment(Struct, gc=False):
@@ -108,14 +105,14 @@ class _Event(Struct, gc=False, rename="camel"):
     attribution_agent: str | None = None
     cwd: str | None = None
     git_branch: str | None = None
-    version: Any = None
+    version: Raw = NULL
     timestamp: str | float | None = None
     is_sidechain: bool | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
     is_api_error_message: bool | None = None
     message: _Message | str | None = None
-    tool_use_result: _ToolResult | list[Raw] | str | float | bool | None = None
+    tool_use_result: Raw = NULL
     attachment: _Attachment | None = None
     custom_title: str | None = None
     ai_title: str | None = None
@@ -134,10 +131,10 @@ class _Event(Struct, gc=False, rename="camel"):
 
 class _Reply(Response, eq=False, gc=False):
     message_id: str | None = None
-    first_line: str | None = None  # the event's uuid, which a resumed or forked session keeps
     size: int = 0  # bytes of its content
     is_final: bool = False  # else its output count is the one that opened the stream
     is_answered: bool = False  # a prompt or a result has come since its last line
+    raw_usage: bytes = b""  # of its last line
     searches: int = 0
 
 
@@ -147,16 +144,14 @@ class _Ledger(Ledger):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._replies: list[_Reply] = []
-        self._by_id: dict[tuple[object, str], _Reply] = {}
+        self._by_id: dict[tuple[object, str | None], _Reply] = {}
         self._latest: dict[object, _Reply] = {}  # of each thread: the main one, or a subagent's
-        self._seen: set[tuple[object, str]] = set()
-        self._reused_ids: set[str] = set()
+        self._seen: set[str | None] = set()
         self._titles: dict[int, str] = {}  # by rank
         self._call_models: dict[str, str] = {}
-        self._last_usage = b""
         self._session_id: str | None = None
         self._agent_id: str | None = None
-        self._version: Any = None
+        self._version = ""
         self._stated_usd: float | None = None
         self._origin: str | None = None
         self._has_main_thread = False
@@ -164,56 +159,60 @@ class _Ledger(Ledger):
         self._spent: dict[str | None, dict[str, _Spent]] = {}  # the latest totals of each session
 
     def add(self, event: _Event) -> Response | None:
-        kind, message = event.type, event.message
-        if kind == "progress":
+        if (kind := event.type) == "progress":
             return None
         self._session_id = event.session_id or event.run_id or self._session_id
-        self.project = self.project or event.cwd  # where it began, as the agent may change folder
-        self._agent_id = event.agent_id or self._agent_id
+        if self.project is None:
+            self.project = event.cwd  # where it began, as the agent may change folder
+        if event.agent_id:
+            self._agent_id = event.agent_id
         if kind != "assistant" and kind != "user":
             return self._add_other(event)
-        if not isinstance(message, _Message) or event.is_api_error_message:
+        message = event.message
+        if type(message) is not _Message or event.is_api_error_message or (event.uuid and event.uuid in self._seen):
             return None
-        thread = event.parent_call or event.is_sidechain or None
-        self._has_main_thread = self._has_main_thread or not thread
-        if event.uuid:
-            if (line := (thread, event.uuid)) in self._seen:
-                return None
-            self._seen.add(line)
+        self._seen.add(event.uuid)
+        if not (thread := event.parent_call or event.is_sidechain or None):
+            self._has_main_thread = True
+        latest = self._latest.get(thread)
         if kind == "assistant":
-            return None if message.model == "<synthetic>" else self._add_line(event, message, thread)
+            return None if message.model == "<synthetic>" else self._add_line(event, message, thread, latest)
         if not (self.prompt or event.is_meta or event.is_compact_summary or event.parent_call):
             self.note_prompt(message.content)
-        if latest := self._latest.get(thread):
+        if latest:
             latest.is_answered = True
-            if isinstance(result := event.tool_use_result, _ToolResult) and type(result.search_count) is int:
-                latest.searches += max(0, result.search_count)
+            if searched := _SEARCH_COUNT.search(event.tool_use_result, len(event.tool_use_result) - _RESULT_TAIL):
+                latest.searches += int(searched[1])
         return None
 
-    def _add_line(self, event: _Event, message: _Message, thread: object) -> _Reply:
-        latest = self._latest.get(thread)
-        reply = self._by_id.get((thread, message.id or ""))
-        raw_usage = bytes(message.usage)
-        is_repeat = reply and reply is latest and raw_usage == self._last_usage and message.stop_reason != "refusal"
-        usage, self._last_usage = None if is_repeat else self._usage_of(message), raw_usage
-        if reply and reply.is_answered and usage and reply.usage and usage.input_tokens != reply.usage.input_tokens:
-            self._reused_ids.add(message.id or "")  # a relay can give every response the same id
-            reply = None
-        if reply is None:
-            at = seconds(event.timestamp)
-            if at and latest and latest.at:
-                at = max(at, latest.at)  # a reply is never earlier than the one before it
-            agent = (event.attribution_agent or event.subagent_type or "subagent") if thread else None
-            reply = _Reply(None, message.model, at, usage, agent, event.git_branch, message.id, event.uuid)
-            self._latest[thread] = reply
-            self._replies.append(reply)
-            self._version = event.version
-            if message.id:
-                self._by_id[thread, message.id] = reply
-        elif usage and (not reply.usage or usage.output_tokens >= reply.usage.output_tokens):
-            reply.usage = usage
+    def _add_line(self, event: _Event, message: _Message, thread: object, latest: _Reply | None) -> _Reply:
+        """One content block of a reply. Its lines share an id, and most repeat the usage."""
+        reply, raw_usage = self._by_id.get((thread, message.id)), bytes(message.usage)
+        if reply is None or raw_usage != reply.raw_usage or message.stop_reason == "refusal":
+            usage = self._usage_of(message)
+            if reply and reply.is_answered and usage and reply.usage and usage.input_tokens != reply.usage.input_tokens:
+                reply = None  # a relay can give every response the same id
+            if reply is None:
+                reply = self._begin(event, message, thread, latest)
+            if usage and (not reply.usage or usage.output_tokens >= reply.usage.output_tokens):
+                reply.usage = usage
+        reply.raw_usage, reply.is_answered = raw_usage, False
         reply.size += len(message.content)
-        reply.is_final, reply.is_answered = reply.is_final or message.stop_reason is not None, False
+        if message.stop_reason is not None:
+            reply.is_final = True
+        return reply
+
+    def _begin(self, event: _Event, message: _Message, thread: object, latest: _Reply | None) -> _Reply:
+        at = seconds(event.timestamp)
+        if at and latest and latest.at and at < latest.at:  # a reply is never earlier than the one before it
+            at = latest.at
+        agent = (event.attribution_agent or event.subagent_type or "subagent") if thread else None
+        reply = self._latest[thread] = _Reply(None, message.model, at, None, agent, event.git_branch, message.id)
+        if not self._replies:
+            self._version = str(decode(event.version))
+        self._replies.append(reply)
+        if message.id:
+            self._by_id[thread, message.id] = reply
         return reply
 
     def _usage_of(self, message: _Message) -> Usage | Tokens | None:
@@ -221,7 +220,9 @@ class _Ledger(Ledger):
             plain = None if message.stop_reason == "refusal" else _PLAIN_USAGE.decode(message.usage)
         except ValidationError:
             plain = None
-        if plain is None:
+        if plain is None or not (
+            plain.input_tokens or plain.cache_read_input_tokens or plain.cache_creation_input_tokens
+        ):
             ending = {"stop_reason": message.stop_reason, "stop_details": message.stop_details}
             return self.usage(decode(message.usage, type=Json | None), {"content": decode(message.content), **ending})
         write, long = plain.cache_creation_input_tokens, 0
@@ -281,7 +282,9 @@ class _Ledger(Ledger):
     def close(self) -> None:
         self._estimate_missing_output()
         for reply in self._replies:
-            reply.id = self._bill_id(reply)
+            reply.id = f"{reply.message_id or self.path}/{reply.usage and reply.usage.input_tokens}"
+            if len(reply.message_id or "") < _UNIQUE_ID_CHARS:
+                reply.id += f"/{reply.size}/{reply.at}"
             if reply.searches and reply.usage:
                 reply.usage = as_usage(reply.usage).with_fee("web_searches", reply.searches)
         self.responses = list(self._replies)
@@ -295,14 +298,8 @@ class _Ledger(Ledger):
         self.session = SessionCost(self._session_id or self.path, self._stated_usd, self._origin)
         super().close()
 
-    def _bill_id(self, reply: _Reply) -> str | None:
-        """An id that Anthropic did not make may stand for any number of responses."""
-        if (id := reply.message_id) and id not in self._reused_ids and _ANTHROPIC_ID.fullmatch(id):
-            return id
-        return f"{id}/{reply.usage and reply.usage.input_tokens}/{reply.first_line}"
-
     def _estimate_missing_output(self) -> None:
-        version = tuple(map(int, re.findall(r"\d{1,9}", str(self._version or ""))))
+        version = tuple(map(int, re.findall(r"\d{1,9}", self._version)))
         is_unmarked = bool(version) and version < _MARKS_FINAL_USAGE
         for reply in self._replies:
             if reply.is_final or not (usage := reply.usage):
