@@ -62,7 +62,7 @@ def ctx():
 def home(tmp_path, monkeypatch):
     """An empty home folder, in which `--app` looks."""
     monkeypatch.setenv("HOME", str(tmp_path))
-    for variable in (variable for agent in AGENTS.values() for variable in agent.folder.moved_by):
+    for variable in (variable for agent in AGENTS.values() if agent.folder for variable in agent.folder.moved_by):
         monkeypatch.delenv(variable, raising=False)
     return tmp_path
 

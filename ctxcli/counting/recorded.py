@@ -81,7 +81,8 @@ def _scan(
     with in_zones(*zones):  # a worker has not inherited them
         ledger = _whole_ledger(file, agent)
     if ledger:
-        ledger.responses = [response for response in ledger.responses if response.id not in repeated]
+        if repeated:
+            ledger.responses = [response for response in ledger.responses if response.id not in repeated]
         return _Scanned(ledger.billed, (job(agent, ledger),))
     raw = next(iter(Splitter(Source((file.path,)), [file])), None)
     return _Scanned(billed_ids(raw, AGENTS[agent]) if isinstance(raw, RawLog) else BilledIds())

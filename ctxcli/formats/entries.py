@@ -125,7 +125,6 @@ class Converted:
     project: str | None = None
     settings: Json = field(default_factory=dict)  # the request's other fields, such as its tools
     title: str | None = None
-    agent: str | None = None  # for a coding agent's log in a format of another name
     session: SessionCost | None = None
 
 

@@ -141,3 +141,7 @@ class Application:
     database: Callable[[str], Iterator[Json]] | None = None  # the records in its SQLite file, given the path
     run_of: Callable[[Json, Json], tuple[str, float] | None] | None = None
     """Where a run's totals include earlier runs: the session and the total, from its first and last events."""
+
+    @property
+    def is_agent(self) -> bool:
+        return bool(self.folder or self.ledger or self.run_of)

@@ -76,7 +76,7 @@ def _read(
         contexts, id, model = [found for found in converted.contexts if found], id or converted.id, converted.model
         model = model or _last_model(contexts)
         user, project, title = converted.user or user, converted.project or project, converted.title or title
-        agent, session = name if reader.folder else converted.agent, converted.session
+        agent, session = name if reader.is_agent else None, converted.session
         if not contexts:
             raise NoMessages("it holds no messages", entries.place)
         shape, record = "request", ({"model": model} if model else {}) | converted.settings

@@ -20,6 +20,7 @@ _MODULES = (
     "apps.codex_exec",
     "apps.gemini_cli",
     "apps.qwen_code",
+    "apps.agent_sdk",
     "apps.claude_code",
     "apps.cline",
     "apps.opencode",
@@ -37,7 +38,7 @@ _ALL: list[Wire | Application] = [
 FORMATS = {format.name: format for format in _ALL}
 WIRES = [format for format in _ALL if isinstance(format, Wire)]
 APPLICATIONS = [format for format in _ALL if isinstance(format, Application)]
-AGENTS = {application.name: application for application in APPLICATIONS if application.folder}
+AGENTS = {application.name: application for application in APPLICATIONS if application.is_agent}
 _SHORT_NAMES = {"openai": "openai-chat", "chat": "openai-chat", "responses": "openai-responses"}
 
 

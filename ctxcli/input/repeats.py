@@ -16,7 +16,7 @@ from ctxcli.formats.apps.ledger import BilledIds
 from ctxcli.formats.format import Application
 from ctxcli.formats.recognise import agent_of
 from ctxcli.formats.records import Origin, read_record
-from ctxcli.formats.registry import APPLICATIONS
+from ctxcli.formats.registry import AGENTS
 from ctxcli.input.json_values import parsed_or_none
 from ctxcli.input.spill import scratch_database
 from ctxcli.input.splitting import RawLog
@@ -66,7 +66,7 @@ def _run_of(log: RawLog) -> tuple[str, float] | None:
     opening, closing = parsed_or_none(log.values[0].data), parsed_or_none(log.values[-1].data)
     if not (isinstance(opening, dict) and isinstance(closing, dict)):
         return None
-    return next(filter(None, (one.run_of(opening, closing) for one in APPLICATIONS if one.run_of)), None)
+    return next(filter(None, (one.run_of(opening, closing) for one in AGENTS.values() if one.run_of)), None)
 
 
 def with_repeats_marked(logs: Iterable[RawLog | CtxError], billed: BilledResponses) -> Iterator[RawLog | CtxError]:

@@ -179,9 +179,10 @@ class _Recoded(io.RawIOBase):
 
 def app_logs(app: str) -> list[str]:
     """The log files of one application, or of `all`. If there are none, the error says where it looked."""
-    if (name := app.strip().lower()) not in (known := (*AGENTS, "all")):
-        raise unknown_name("application", app, known)
-    folders = [agent.folder for agent in AGENTS.values() if agent.folder and name in (agent.name, "all")]
+    known = {agent.name: agent.folder for agent in AGENTS.values() if agent.folder}
+    if (name := app.strip().lower()) not in (*known, "all"):
+        raise unknown_name("application", app, (*known, "all"))
+    folders = list(known.values()) if name == "all" else [known[name]]
     found: list[str] = []
     for folder in folders:
         files = (file for pattern in folder.patterns for file in _path_of(folder).glob(pattern))

@@ -64,7 +64,7 @@ def reply(id, sent, output=0, content=None, stop="end_turn", **fields):
 
 def test_a_relay_that_gives_every_reply_one_id(ctx, bill):
     first = session("a", prompt(), reply("relay", 1000), prompt(), reply("relay", 2000))
-    other = session("b", prompt(), reply("relay", 1000, content=text("Something else.")))
+    other = session("b", prompt(), reply("relay", 1000), timestamp="2026-11-03T11:00:00Z")
     assert bill(first, other) == [3, 4000, 0, 0.012]
     assert roles(ctx, "0.jsonl") == ["user", "assistant"] * 2
     assert bill(first, first, warns="billed 2 responses only in the first") == [2, 3000, 0, 0.009]
@@ -122,7 +122,7 @@ def test_an_sdk_stream_takes_its_output_from_the_result(ctx, bill):
         result(3000, 400, (4000, 600), 0.021),
     ]
     assert bill([{"session_id": "run", **event} for event in stream]) == [4, 4000, 600, 0.021]
-    assert by(ctx, "agent", "0.jsonl") == {"claude-code": 3000, "claude-code/Explore": 500, "claude-code/other": 500}
+    assert by(ctx, "agent", "0.jsonl") == {"agent-sdk": 3000, "agent-sdk/Explore": 500, "agent-sdk/other": 500}
     assert "Look it up" not in ctx("trim", "0.jsonl").out
 
 

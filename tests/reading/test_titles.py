@@ -1,6 +1,7 @@
 import pytest
 
 from ctxcli.formats import read_value
+from tests.formats.samples import item, rollout, said
 
 
 def user(text):
@@ -29,3 +30,8 @@ def user(text):
 )
 def test_a_title_is_the_logs_own_or_the_users_first_words(log, title):
     assert read_value(log).title == title
+
+
+def test_codex_takes_the_request_after_an_editors_context():
+    typed = {"type": "user_message", "message": "# Open tabs: a.py\n\n## My request for Codex:\nFix the build."}
+    assert read_value([rollout("event_msg", typed), item(said("assistant", "Fixed."))]).title == "Fix the build."

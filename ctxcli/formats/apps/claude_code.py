@@ -1,10 +1,10 @@
-"""Claude Code's session files and the Agent SDK's streams: one event per line, with a response split over several."""
+"""Claude Code's session files: one event per line, with a response split over several."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Raw, Struct, ValidationError
@@ -13,13 +13,12 @@ from msgspec.json import Decoder, decode
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.core.usage import SessionCost, Usage
 from ctxcli.formats.apis import anthropic
-from ctxcli.formats.apps.history import billed_once, shares
+from ctxcli.formats.apps.history import billed_once
 from ctxcli.formats.apps.ledger import NULL, Ledger, Response, Tokens, as_usage, seconds
 from ctxcli.formats.content import as_parts, text_part
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, first, identifier, json_text, optional, required
 from ctxcli.formats.format import Application, Folder
-from ctxcli.pricing.families import bare_name
 
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
 _SEARCH_COUNT, _RESULT_TAIL = re.compile(rb'"searchCount": ?(\d{1,6})'), 200  # it is at the end of a search's result
@@ -82,54 +81,33 @@ class _Attachment(Struct, gc=False):
     came: Any = None
 
 
-class _Spent(Struct, rename="camel"):
-    """The SDK's running totals for one model."""
+class SessionEvent(Struct, gc=False, rename="camel"):
+    """In the order in which they are logged, as that is the quickest to decode."""
 
-    input_tokens: _Count = 0
-    cache_read_input_tokens: _Count = 0
-    cache_creation_input_tokens: _Count = 0
-    long_lived_tokens: _Count = msgspec.field(default=0, name="cacheCreationEphemeral1hInputTokens")
-    output_tokens: _Count = 0
-    web_search_requests: _Count = 0
-    cost: float = msgspec.field(default=0.0, name="costUSD")
-
-    def minus(self, before: "_Spent") -> "_Spent":
-        return _Spent(*(getattr(self, name) - getattr(before, name) for name in self.__struct_fields__))
-
-
-class _Event(Struct, gc=False, rename="camel"):
-    type: str | None = None
-    uuid: str | None = None
-    session_id: str | None = None
+    subagent: bool | str | None = msgspec.field(default=None, name="isSidechain")
     agent_id: str | None = None
-    attribution_agent: str | None = None
-    cwd: str | None = None
-    git_branch: str | None = None
-    version: Raw = NULL
-    timestamp: str | float | None = None
-    is_sidechain: bool | None = None
+    message: _Message | str | None = None
+    attachment: _Attachment | None = None
+    agent_name: str | None = msgspec.field(default=None, name="attributionAgent")
+    type: str | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
     is_api_error_message: bool | None = None
-    message: _Message | str | None = None
+    uuid: str | None = None
+    timestamp: str | float | None = None
     tool_use_result: Raw = NULL
-    attachment: _Attachment | None = None
+    cwd: str | None = None
+    session_id: str | None = None
+    version: Raw = NULL
+    git_branch: str | None = None
     custom_title: str | None = None
     ai_title: str | None = None
     summary: Any = None
     session_cost: float | None = msgspec.field(default=None, name="totalCostUSD")
     start_time: Any = None
-    # Only in the SDK's streams
-    run_id: str | None = msgspec.field(default=None, name="session_id")
-    parent_call: str | None = msgspec.field(default=None, name="parent_tool_use_id")
-    subagent_type: str | None = msgspec.field(default=None, name="subagent_type")
-    usage: Any = None
-    model_usage: dict[str, _Spent] | None = None
-    spent_in_run: dict[str, _Spent] | None = msgspec.field(default=None, name="model_usage_since_last_result")
-    run_cost: float | None = msgspec.field(default=None, name="total_cost_usd")
 
 
-class _Reply(Response, eq=False, gc=False):
+class Reply(Response, eq=False, gc=False):
     message_id: str | None = None
     size: int = 0  # bytes of its content
     is_final: bool = False  # else its output count is the one that opened the stream
@@ -138,46 +116,45 @@ class _Reply(Response, eq=False, gc=False):
     searches: int = 0
 
 
-class _Ledger(Ledger):
-    Event = _Event
+class SessionLedger(Ledger):
+    Event: ClassVar[type] = SessionEvent
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._replies: list[_Reply] = []
-        self._by_id: dict[tuple[object, str | None], _Reply] = {}
-        self._latest: dict[object, _Reply] = {}  # of each thread: the main one, or a subagent's
+        self.replies: list[Reply] = []
+        self._by_id: dict[tuple[object, str | None], Reply] = {}
+        self._latest: dict[object, Reply] = {}  # of each thread: the main one, or a subagent's
         self._seen: set[str | None] = set()
         self._titles: dict[int, str] = {}  # by rank
         self._call_models: dict[str, str] = {}
         self._session_id: str | None = None
         self._agent_id: str | None = None
         self._version = ""
-        self._stated_usd: float | None = None
+        self.stated_usd: float | None = None
         self._origin: str | None = None
         self._has_main_thread = False
-        self._settled = 0  # replies that a `result` event has accounted for
-        self._spent: dict[str | None, dict[str, _Spent]] = {}  # the latest totals of each session
 
-    def add(self, event: _Event) -> Response | None:
+    def add(self, event: SessionEvent) -> Response | None:
         if (kind := event.type) == "progress":
             return None
-        self._session_id = event.session_id or event.run_id or self._session_id
+        self._session_id = event.session_id or self._session_id
         if self.project is None:
             self.project = event.cwd  # where it began, as the agent may change folder
         if event.agent_id:
             self._agent_id = event.agent_id
         if kind != "assistant" and kind != "user":
-            return self._add_other(event)
+            self.add_other(event)
+            return None
         message = event.message
         if type(message) is not _Message or event.is_api_error_message or (event.uuid and event.uuid in self._seen):
             return None
         self._seen.add(event.uuid)
-        if not (thread := event.parent_call or event.is_sidechain or None):
+        if not (thread := event.subagent or None):
             self._has_main_thread = True
         latest = self._latest.get(thread)
         if kind == "assistant":
             return None if message.model == "<synthetic>" else self._add_line(event, message, thread, latest)
-        if not (self.prompt or event.is_meta or event.is_compact_summary or event.parent_call):
+        if not (self.prompt or event.is_meta or event.is_compact_summary or (thread and self._has_main_thread)):
             self.note_prompt(message.content)
         if latest:
             latest.is_answered = True
@@ -185,7 +162,7 @@ class _Ledger(Ledger):
                 latest.searches += int(searched[1])
         return None
 
-    def _add_line(self, event: _Event, message: _Message, thread: object, latest: _Reply | None) -> _Reply:
+    def _add_line(self, event: SessionEvent, message: _Message, thread: object, latest: Reply | None) -> Reply:
         """One content block of a reply. Its lines share an id, and most repeat the usage."""
         reply, raw_usage = self._by_id.get((thread, message.id)), bytes(message.usage)
         if reply is None or raw_usage != reply.raw_usage or message.stop_reason == "refusal":
@@ -202,15 +179,15 @@ class _Ledger(Ledger):
             reply.is_final = True
         return reply
 
-    def _begin(self, event: _Event, message: _Message, thread: object, latest: _Reply | None) -> _Reply:
+    def _begin(self, event: SessionEvent, message: _Message, thread: object, latest: Reply | None) -> Reply:
         at = seconds(event.timestamp)
         if at and latest and latest.at and at < latest.at:  # a reply is never earlier than the one before it
             at = latest.at
-        agent = (event.attribution_agent or event.subagent_type or "subagent") if thread else None
-        reply = self._latest[thread] = _Reply(None, message.model, at, None, agent, event.git_branch, message.id)
-        if not self._replies:
+        agent = (event.agent_name or "subagent") if thread else None
+        reply = self._latest[thread] = Reply(None, message.model, at, None, agent, event.git_branch, message.id)
+        if not self.replies:
             self._version = str(decode(event.version))
-        self._replies.append(reply)
+        self.replies.append(reply)
         if message.id:
             self._by_id[thread, message.id] = reply
         return reply
@@ -234,74 +211,41 @@ class _Ledger(Ledger):
             plain.input_tokens, plain.cache_read_input_tokens, write - long, long, plain.output_tokens, thinking
         )
 
-    def _add_other(self, event: _Event) -> Response | None:
-        if event.type == "result":
-            self._settle_run(event)
-        elif event.type == "cost-state":
-            self._stated_usd, self._origin = event.session_cost, event.start_time and str(event.start_time)
+    def add_other(self, event: SessionEvent) -> None:
+        if event.type == "cost-state":
+            self.stated_usd, self._origin = event.session_cost, event.start_time and str(event.start_time)
         elif (call := event.attachment) and call.type == "model_call":
             source = str(call.source)
             self._call_models[source] = str(first(call.sent, "model") or self._call_models.get(source, ""))
             if usage := self.usage(first(call.came, "usage")):
                 model, at = self._call_models[source] or None, seconds(event.timestamp)
-                self._replies.append(
-                    _Reply(None, model, at, usage, source, event.git_branch, event.uuid, is_final=True)
-                )
+                self.replies.append(Reply(None, model, at, usage, source, event.git_branch, event.uuid, is_final=True))
         elif title := event.custom_title or event.ai_title or (event.type == "summary" and event.summary):
             self._titles[2 if event.custom_title else 1 if event.ai_title else 0] = str(title)
-        return None
-
-    def _settle_run(self, result: _Event) -> None:
-        """A stream's lines have only opening output counts. Its `result` sums the main thread, and then each model."""
-        replies = [reply for reply in self._replies[self._settled :] if reply.usage]
-        main, total = [reply for reply in replies if not reply.agent], self.usage(result.usage)
-        if total:
-            _share_output(main, total.output_tokens)
-        totals, before = result.model_usage or {}, self._spent.get(result.run_id, {})
-        shown = max(
-            total.input_tokens if total else 0, sum(reply.usage.input_tokens for reply in replies if reply.usage)
-        )
-        spent, self._spent[result.run_id] = result.spent_in_run or _spent_since(before, totals, shown), totals
-        for model, figures in spent.items():
-            own = [reply for reply in replies if _is_same_model(reply.model or "", model)]
-            takers = [reply for reply in own if reply.agent or not total]
-            if unlogged := _unlogged(model, figures, own):
-                unlogged.at, unlogged.message_id = replies[-1].at if replies else None, result.uuid
-                takers.append(unlogged)
-                own.append(unlogged)
-                self._replies.append(unlogged)
-            known = sum(reply.usage.output_tokens for reply in own if reply.usage and reply not in takers)
-            _share_output(takers, figures.output_tokens - known)
-            if own:
-                own[-1].searches += max(0, figures.web_search_requests - sum(map(_searches_billed, own)))
-        if total and not replies and not spent:
-            self._replies.append(_Reply(None, None, None, replace(total, summed=True), is_final=True))
-        cost = sum(figures.cost for figures in spent.values()) if spent else result.run_cost
-        self._stated_usd, self._settled = (self._stated_usd or 0) + (cost or 0), len(self._replies)
 
     def close(self) -> None:
         self._estimate_missing_output()
-        for reply in self._replies:
+        for reply in self.replies:
             reply.id = f"{reply.message_id or self.path}/{reply.usage and reply.usage.input_tokens}"
             if len(reply.message_id or "") < _UNIQUE_ID_CHARS:
-                reply.id += f"/{reply.size}/{reply.at}"
+                reply.id += f"/{reply.usage and reply.usage.output_tokens}/{reply.at}"
             if reply.searches and reply.usage:
                 reply.usage = as_usage(reply.usage).with_fee("web_searches", reply.searches)
-        self.responses = list(self._replies)
-        last = self._latest.get(None) or next(reversed(self._replies), None)
+        self.responses = list(self.replies)
+        last = self._latest.get(None) or next(reversed(self.replies), None)
         self.model, self.title = last.model if last else None, self._titles[max(self._titles)] if self._titles else None
         self.id = self._session_id
         if self._call_models and not self._has_main_thread:
             self.id, self.title = f"{self._session_id}-{self._agent_id}", "Calls outside the conversation"
         elif self._agent_id and not self._has_main_thread:  # a subagent's file carries its parent's session id
             self.id = f"agent-{self._agent_id}"
-        self.session = SessionCost(self._session_id or self.path, self._stated_usd, self._origin)
+        self.session = SessionCost(self._session_id or self.path, self.stated_usd, self._origin)
         super().close()
 
     def _estimate_missing_output(self) -> None:
         version = tuple(map(int, re.findall(r"\d{1,9}", self._version)))
         is_unmarked = bool(version) and version < _MARKS_FINAL_USAGE
-        for reply in self._replies:
+        for reply in self.replies:
             if reply.is_final or not (usage := reply.usage):
                 continue
             if reply.size <= usage.output_tokens * _MOST_BYTES_PER_TOKEN + _FRAMING_BYTES:
@@ -312,45 +256,6 @@ class _Ledger(Ledger):
                 self.doubts[_OUTPUT_ESTIMATED] = None
                 output = round(reply.size / _BYTES_PER_TOKEN)
                 reply.usage = replace(as_usage(usage), output=output, reasoning=0, estimated=True)
-
-
-def _spent_since(before: dict[str, _Spent], totals: dict[str, _Spent], least_input: int) -> dict[str, _Spent]:
-    """Totals run on from the session's last result, unless that would leave this run less than `least_input`."""
-    since = {model: figures.minus(before.get(model, _Spent())) for model, figures in totals.items()}
-    sent = sum(
-        one.input_tokens + one.cache_read_input_tokens + one.cache_creation_input_tokens for one in since.values()
-    )
-    return since if sent >= least_input and all(one.output_tokens >= 0 for one in since.values()) else totals
-
-
-def _is_same_model(name: str, other: str) -> bool:
-    """A response names the dated model, and the totals name it as it was asked for."""
-    return len({re.sub(r"-\d{8}$", "", bare_name(one)) for one in (name, other)}) == 1
-
-
-def _searches_billed(reply: _Reply) -> int:
-    return int(dict(as_usage(reply.usage).units).get("web_searches", 0)) if reply.usage else 0
-
-
-def _unlogged(model: str, spent: _Spent, logged: list[_Reply]) -> _Reply | None:
-    """The requests that are in a model's totals but not in the stream, as one."""
-    usages = [reply.usage for reply in logged if reply.usage]
-    plain = max(0, spent.input_tokens - sum(usage.plain_input for usage in usages))
-    read = max(0, spent.cache_read_input_tokens - sum(usage.cache_read for usage in usages))
-    write = max(0, spent.cache_creation_input_tokens - sum(one.cache_write + one.cache_write_long for one in usages))
-    long = min(write, max(0, spent.long_lived_tokens - sum(usage.cache_write_long for usage in usages)))
-    if not plain + read + write:
-        return None
-    size = max((reply.size for reply in logged), default=0)
-    return _Reply(None, model, None, Usage(plain, read, write - long, long, summed=True), "other", size=size)
-
-
-def _share_output(replies: list[_Reply], output: int) -> None:
-    """Shares a total out by length, among the replies that do not have their final usage."""
-    output -= sum(reply.usage.output_tokens for reply in replies if reply.is_final and reply.usage)
-    waiting = [reply for reply in replies if not reply.is_final]
-    for reply, share in zip(waiting, shares(max(0, output), [1 + reply.size for reply in waiting]), strict=True):
-        reply.usage, reply.is_final = reply.usage and replace(as_usage(reply.usage), output=share, reasoning=0), True
 
 
 @dataclass(slots=True)
@@ -511,8 +416,7 @@ def _messages(turn: _Turn, is_last: bool) -> list[Message]:
     return anthropic.read_turn({"role": turn.role, "content": blocks}, turn.line, turn.log)
 
 
-def convert(entries: Entries, record: Json) -> Converted:
-    ledger = _Ledger(entries.path)
+def conversation(entries: Entries, ledger: SessionLedger) -> Converted:
     responses = ledger.read(entries)
     main, subagents = _Thread(), defaultdict[object, _Thread](_Thread)
     for event, response in zip(entries, responses, strict=True):
@@ -520,6 +424,10 @@ def convert(entries: Entries, record: Json) -> Converted:
         (subagents[subagent] if subagent else main).add(event, response, entries)
     threads = (*subagents.values(), main)
     return ledger.converted([context for thread in threads for context in billed_once(thread.branches())])
+
+
+def convert(entries: Entries, record: Json) -> Converted:
+    return conversation(entries, SessionLedger(entries.path))
 
 
 def is_event(value: Json) -> bool:
@@ -531,15 +439,8 @@ def is_event(value: Json) -> bool:
         return True
     if kind in ("user", "assistant"):
         return isinstance(value.get("message"), dict)
-    if kind in ("system", "result"):
-        return "subtype" in value and ("sessionId" in value or "session_id" in value)
-    return "sessionId" in value and kind not in ("human", "ai", "tool")
-
-
-def run_of(opening: Json, closing: Json) -> tuple[str, float] | None:
-    """`--output-format json` prints the result alone. A stream shows by itself what its run added."""
-    session, total = identifier(opening, "session_id"), closing.get("total_cost_usd")
-    return (session, total) if session and opening.get("type") == "result" and isinstance(total, float) else None
+    is_message = kind in ("human", "ai", "tool") or (kind == "system" and "subtype" not in value)
+    return "sessionId" in value and not is_message
 
 
 _FOLDER = Folder(
@@ -547,4 +448,4 @@ _FOLDER = Folder(
     {"CLAUDE_CONFIG_DIR": "projects"},
     ("*/*.jsonl", "*/*/**/agent-*.jsonl", "*/*/subagents/model-calls/*.jsonl.record"),
 )
-FORMAT = Application("claude-code", anthropic.FORMAT, convert, is_event, folder=_FOLDER, ledger=_Ledger, run_of=run_of)
+FORMAT = Application("claude-code", anthropic.FORMAT, convert, is_event, folder=_FOLDER, ledger=SessionLedger)

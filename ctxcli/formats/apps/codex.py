@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.json import decode
 
-from ctxcli.core.transcript import Json, LogFields, Message
+from ctxcli.core.transcript import Json, LogFields, Message, title_from
 from ctxcli.formats.apis import responses
 from ctxcli.formats.apis.responses import ItemReader, read_instructions, type_of
 from ctxcli.formats.apps.history import limit_repeats, repeated, without_empty
@@ -18,6 +19,7 @@ from ctxcli.formats.format import Application, Folder
 _LOCAL_ITEMS = ("ghost_snapshot", "other")  # kept in the history, but never sent
 _LOCAL_FIELDS = ("internal_", "metadata", "end_turn", "success")  # how the names start
 _ADDED_BY_CODEX = re.compile(r"\s*(<[a-z_]+[ >]|# AGENTS\.md instructions)")  # in a user's message, but not a prompt
+_REQUEST_HEADING = "## My request for Codex:"
 _TOTALS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
 _UNRECORDED_COMPACTION = (
     "an old Codex recorded no usage for its compactions, so the figures are too low by those requests"
@@ -37,6 +39,7 @@ class _Payload(Struct, gc=False):
     thread_settings: Any = None
     role: Any = None
     content: Raw = NULL
+    message: Raw = NULL
     action: Any = None
     replacement_history: Raw = NULL
     compaction_response_id: Any = None
@@ -76,7 +79,9 @@ class _Ledger(Ledger):
         elif event.type == "event_msg":
             if payload.type == "token_count" and payload.info:
                 return self._add_count(event, payload.info)
-            if payload.type == "thread_settings_applied":
+            if payload.type == "user_message" and not self.title:  # an editor puts its open files before the request
+                self.title = title_from([(_text(decode(payload.message)) or "").rpartition(_REQUEST_HEADING)[2]])
+            elif payload.type == "thread_settings_applied":
                 self._tier = _text(first(payload.thread_settings, "service_tier"))
         elif event.type == "token_usage_record":
             figures = (first(payload.usage, name) for name in _TOTALS)  # a relay can give every response the same id

@@ -34,7 +34,7 @@ def convert(entries: Entries, record: Json) -> Converted:
             threads.setdefault(thread, []).extend(turn)
             totals[thread], turn = total, []
     threads.setdefault(thread, []).extend(turn)
-    return Converted(list(threads.values()), id=next(filter(None, threads), None), agent="codex")
+    return Converted(list(threads.values()), id=next(filter(None, threads), None))
 
 
 def _since(before: Json, total: Json) -> Json:
