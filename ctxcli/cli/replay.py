@@ -132,7 +132,7 @@ def replay(
         if plan.calls_a_model:
             confirm(run.expected_calls(logs, plan))
         result = run.replay_logs(logs, plan)
-        reading = {"format": source.format, "encoding": source.encoding, "id": source.id}
+        reading = {name: getattr(inputs, name) for name in ("format", "encoding", "id", "column", "role")}
         groups = given(shaping, llm if plan.calls_a_model else LlmSettings(), memory, models)
         result.flags = as_words(
             {"model": plan.model} | groups | reading | {"config": config.path if config.named else None}

@@ -133,6 +133,8 @@ def test_columns_and_roles_are_named_by_flags_or_in_the_file(ctx):
     flags = "--column conversation=ref --column role=Side --column content=Said --role user=IN --role assistant=OUT"
     expected = [[user("Hi"), assistant("Hello")], [user("Hey")]]
     assert ctx("trim", "t.csv", *flags.split()).lines == expected
+    advice = ctx("replay", SAMPLES / "support-export.csv", "-s", "summary", "--max-tokens", 600, "--role", "user=IN")
+    assert "--role user=IN" in advice.out
     save(
         "ctx.toml", '[columns]\nconversation="Ref"\nrole="Side"\ncontent="Said"\n[roles]\nuser="IN"\nassistant=["OUT"]'
     )
