@@ -77,7 +77,9 @@ class _Conversation:
         self, body: Json | None, key: str | None, shared: int, entries: Sequence[Any], setup: TrimSetup
     ) -> TrimResult:
         transcript = setup.as_sent(self._reader.read(body, key, shared, plain_copy(list(entries[shared:]))))
-        envelope = replace(transcript.envelope, cache_marks=transcript.envelope.cache_marks and "both")
+        envelope = replace(transcript.envelope, cache_marks=transcript.envelope.cache_marks and "both", price_terms=())
+        if isinstance(setup.options.max_tokens, int):  # only a budget that comes from the window depends on it
+            envelope = replace(envelope, max_output=None)
         basis = (transcript.format, setup.model, transcript.model, transcript.shape, envelope, transcript.earlier)
         if self._writer is None or basis != self._basis:
             model = setup.catalog.model_for(transcript, setup.model)

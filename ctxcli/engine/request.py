@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -79,6 +79,14 @@ class RequestWriter:
         warnings += trimmed.changelog.warnings + self._cautions(transcript, trimmed)
         if model.warning and isinstance(options.max_tokens, int):
             warnings.append(model.warning)
+        if (
+            model.assumed
+            and not isinstance(options.max_tokens, int)
+            and (options.max_tokens or trimmed.tokens > trimmed.budget // 2)
+        ):
+            warnings.append(
+                f"the log names no model, so the window and prices of {model.name} are assumed; pass --model"
+            )
         limit = self._output_limit(transcript, trimmed.tokens, warnings)
 
         request = replace(request_of(transcript, model, options.alternate), steps=trimmed.steps, once=self.memo.once)
@@ -89,6 +97,7 @@ class RequestWriter:
                 Change("repair", "moved", marked, 0, "a cache breakpoint goes to a message that lasts"),
             ]
 
+        @cache
         def write() -> Any:
             return formats.write(
                 request.transcript, request.steps, output.shape, output.keep_metadata, limit, model.name

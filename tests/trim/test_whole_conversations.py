@@ -108,13 +108,13 @@ def test_a_field_that_does_not_shape_the_prompt_restarts_nothing():
     prompts = []
 
     def trim(body, turn):
-        result = trimmer.explain(body | {"client_metadata": {"turn": turn}, "prompt_cache_key": f"key-{turn}"})
+        result = trimmer.explain(body | {"client_metadata": {"turn": turn}, "max_output_tokens": 500 + turn})
         assert result.request["client_metadata"] == {"turn": turn}
-        prompts.append(result.transcript.steps[0])
+        prompts.append((result.transcript.steps[0], result.meter))
         return result.request
 
     converse(dialect, script(4, calls=1), trim)
-    assert len(set(prompts[1:])) == 1  # a conversation that starts again reads its prompt again
+    assert len(set(prompts[1:])) == 1  # a conversation that starts again reads and counts its prompt again
 
 
 def test_the_automatic_budget_cuts_a_long_run_and_leaves_a_short_one():
