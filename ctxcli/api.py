@@ -77,7 +77,7 @@ def replay(
     conversations: Messages | Sequence[Messages],
     *,
     strategy: "Strategy | Sequence[Strategy] | None" = None,
-    max_tokens: int | Sequence[int] | None = None,
+    max_tokens: int | Literal["auto"] | Sequence[int | Literal["auto"]] | None = None,
     model: str | None = None,
     stable: bool | None = None,
     cache: Cache | None = None,

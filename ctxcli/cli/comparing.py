@@ -29,7 +29,7 @@ class CompareFlags:
         None
     )
     max_tokens: Annotated[
-        list[int] | None, setting_flag("max_tokens", "A budget to try. Repeatable. Default: chosen.")
+        list[Any] | None, setting_flag("max_tokens", "A budget to try, or auto. Repeatable. Default: chosen.")
     ] = None
     stable: Annotated[bool | None, setting_flag("stable", "Try only stable, or only per-turn. Default: both.")] = None
     model: ModelName = None

@@ -95,6 +95,17 @@ class PromptCache:
         self._entries.update(dict.fromkeys(found + written, (at, framing)))
         return self._buckets(total, read, stored)
 
+    def marks_for(self, steps: Sequence[Step], sent_once: Sequence[int]) -> list[int] | None:
+        """The `marks` of a trimmed request, as `formats.cache_marks` writes them around the notes at these indexes."""
+        if not (sent_once and self._marks_newest and self.rule.breakpoints):
+            return None
+        ends = [sent_once[0]]
+        if self.rule.automatic:  # the provider's own, at the very end
+            ends.append(len(steps))
+        elif any(step.results for step in steps[sent_once[0] :]):  # the next request of a tool loop has the same notes
+            ends.append(len(steps) - (sent_once[-1] == len(steps) - 1))
+        return [sum(len(step.messages) for step in steps[:end]) for end in ends]
+
     def send_sharing(self, shared: int, total: int, at: float | None = None, added: Iterable[Step] = ()) -> Usage:
         """The input buckets of a request whose first `shared` tokens are those of the last one, in constant time.
 

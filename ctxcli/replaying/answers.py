@@ -1,11 +1,12 @@
 """Has a model answer sampled turns both untrimmed and trimmed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
 from heapq import nsmallest
 from itertools import chain
+from typing import NamedTuple
 
 from ctxcli import formats
 from ctxcli.core.transcript import Json, Message, Step, Transcript
@@ -13,24 +14,12 @@ from ctxcli.engine.settings import Settings
 from ctxcli.input.rereadable import Logs
 from ctxcli.llm import NO_ANSWER, Answerer, Tally
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
-from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.plan import MaxTokens, Plan
 from ctxcli.replaying.recommendation import Recommendation
 from ctxcli.replaying.result import Replay
+from ctxcli.replaying.rows import Row
 from ctxcli.replaying.trimmed_turn import spoken
 from ctxcli.replaying.values import atoms, holds, plain, used_by
-
-
-@dataclass(frozen=True)
-class Sample:
-    rank: tuple[bool, bytes]
-    conversation: str
-    turn: int
-    question: str
-    strategy: tuple[str, int | None, bool]
-    untrimmed: Json
-    trimmed: Json
-    needed: tuple[str, ...]
-    vocabulary: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -39,12 +28,20 @@ class Comparison:
     turn: int
     question: str
     name: str
-    max_tokens: int | None
+    max_tokens: MaxTokens | None
     stable: bool
-    untrimmed: str
-    trimmed: str
-    only_untrimmed: list[str]  # the facts that one answer has and the other lacks
-    only_trimmed: list[str]
+    untrimmed: str = ""
+    trimmed: str = ""
+    only_untrimmed: Sequence[str] = ()  # the facts that one answer has and the other lacks
+    only_trimmed: Sequence[str] = ()
+
+
+class Sample(NamedTuple):
+    rank: tuple[bool, bytes]
+    unanswered: Comparison
+    requests: tuple[Json, Json]  # untrimmed, and trimmed
+    needed: list[str]
+    vocabulary: set[str]
 
 
 def answers(
@@ -55,26 +52,26 @@ def answers(
     for index in result.focus:
         groups.setdefault(result.rows[index].name, [0]).append(index)
     best = (group[Recommendation([result.rows[index] for index in group]).choice or 1] for group in groups.values())
-    samples = [one for index in best for one in sample_turns(logs, result.plan, result.candidates[index - 1], count)]
-    tally, found = Tally(), []
-    list(compare(samples, answerer.dry_run(tally).answer))
+    samples = []
+    for index in best:
+        found = logs.each(partial(_samples, result.plan, result.candidates[index - 1], count), "Sampling", rows=1)
+        chosen = nsmallest(count, chain.from_iterable(found), key=lambda sample: sample.rank)
+        samples += sorted(chosen, key=lambda sample: (sample.unanswered.conversation, sample.unanswered.turn))
+    tally, comparisons = Tally(), []
+    for sample in samples:
+        _compared(sample, answerer.dry_run(tally))
     confirm(tally)
     with logs.watch("Answering") as progress:
-        for comparison in compare(samples, answerer.answer):
-            found.append(comparison)
+        for sample in samples:
+            comparisons.append(_compared(sample, answerer))
             if progress:
-                progress(len(found), len(samples))
-    return found
-
-
-def sample_turns(logs: Logs, plan: Plan, options: Settings, count: int) -> list[Sample]:
-    """Turns that the strategy changed, first those that needed a fact. The same logs give the same turns."""
-    found = logs.each(partial(_samples, plan, options, count), "Sampling", rows=1)
-    chosen = nsmallest(count, chain.from_iterable(found), key=lambda sample: sample.rank)
-    return sorted(chosen, key=lambda sample: (sample.conversation, sample.turn))
+                progress(len(comparisons), len(samples))
+    return comparisons
 
 
 def _samples(plan: Plan, options: Settings, count: int, transcript: Transcript) -> list[Sample]:
+    """Turns that the strategy changed, first those that needed a fact. The same log gives the same turns."""
+
     def rank(turn: ReplayTurn) -> tuple[bool, bytes]:
         return not turn.needs, blake2b(f"{turn.number} {turn.reply.text}".encode(errors="replace")).digest()
 
@@ -83,20 +80,16 @@ def _samples(plan: Plan, options: Settings, count: int, transcript: Transcript) 
     return [
         Sample(
             rank(turn),
-            transcript.id,
-            turn.number,
-            turn.question.text if turn.question else "",
-            (options.strategy.name, options.max_tokens, options.stable),
-            chat_request(transcript, turn.history),
-            chat_request(transcript, steps),
-            tuple(fact.text for fact in turn.needs),
-            frozenset(atoms("\n".join(conversation.texts[m] for step in turn.history for m in step.messages))),
+            Comparison(transcript.id, turn.number, turn.question, *Row.of(options).identity().values()),
+            (_chat_request(transcript, turn.history), _chat_request(transcript, steps)),
+            [fact.text for fact in turn.needs],
+            atoms("\n".join(conversation.texts[message] for step in turn.history for message in step.messages)),
         )
         for turn, steps in nsmallest(count, changed, key=lambda pair: rank(pair[0]))
     ]
 
 
-def chat_request(transcript: Transcript, steps: Sequence[Step]) -> Json:
+def _chat_request(transcript: Transcript, steps: Sequence[Step]) -> Json:
     """The endpoint speaks OpenAI chat, so other providers' requests are restated in it, as text and calls."""
     if transcript.envelope.api == "chat":
         request = formats.write(transcript, steps, "request")
@@ -124,13 +117,12 @@ def _chat_message(message: Message, step: Step) -> Json:
     return {"role": role, "content": spoken(message) if message.calls else text}
 
 
-def compare(samples: Sequence[Sample], answer: Callable[[Json], str]) -> Iterator[Comparison]:
-    for sample in samples:
-        whole, trimmed = answer(sample.untrimmed), answer(sample.trimmed)
-        answered = not (whole.startswith(NO_ANSWER) or trimmed.startswith(NO_ANSWER))
-        differences = [_only_in(a, b, sample) if answered else [] for a, b in ((whole, trimmed), (trimmed, whole))]
-        where = (sample.conversation, sample.turn, sample.question)
-        yield Comparison(*where, *sample.strategy, whole, trimmed, differences[0], differences[1])
+def _compared(sample: Sample, answerer: Answerer) -> Comparison:
+    whole, trimmed = map(answerer.answer, sample.requests)
+    both = replace(sample.unanswered, untrimmed=whole, trimmed=trimmed)
+    if whole.startswith(NO_ANSWER) or trimmed.startswith(NO_ANSWER):
+        return both
+    return replace(both, only_untrimmed=_only_in(whole, trimmed, sample), only_trimmed=_only_in(trimmed, whole, sample))
 
 
 def _only_in(answer: str, other: str, sample: Sample) -> list[str]:

@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -42,7 +42,7 @@ _LIKENESSES = (("name", "stable"), ("name", "max_tokens"), ("name",), ("stable",
 
 class _SavedRow(msgspec.Struct):
     name: str
-    max_tokens: _Positive | None
+    max_tokens: _Positive | Literal["auto"] | None
     stable: bool
     pipeline: list[Json]
     cost_usd: float | None
@@ -57,7 +57,7 @@ class _SavedRow(msgspec.Struct):
 
 class _SavedSettings(msgspec.Struct):
     strategies: list[str]
-    max_tokens: list[_Positive]
+    max_tokens: list[_Positive | Literal["auto"]]
     stable: list[bool]
     model: str | None
     cache: str

@@ -156,4 +156,5 @@ class CacheSimulation:
             added, self._sent = turn.context.steps[self._sent : turn.index], turn.index
             return self._cache.send_sharing(total - sum(map(sum, meter.steps(added))), total, at, added)
         blocks = self._costs.blocks(request.steps if request else turn.history, meter)
-        return self._cache.send(blocks, total, at, turn.context.transcript.envelope.tools)
+        marks = self._cache.marks_for(request.steps, request.sent_once) if request else None
+        return self._cache.send(blocks, total, at, turn.context.transcript.envelope.tools, marks)

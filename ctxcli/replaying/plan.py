@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from ctxcli.core.config import Config
 from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import PRESETS, Strategy, find_strategy
 from ctxcli.pricing import Catalog, Model
 from ctxcli.replaying.expectations import Expectation
+
+MaxTokens = int | Literal["auto"]
 
 NO_TRIMMING = "none"
 _ALL = "all"
@@ -18,7 +20,7 @@ _ALL = "all"
 class Plan:
     options: Settings = field(default_factory=lambda: Settings(strategy=PRESETS["auto"]))  # what all rows share
     strategies: tuple[Strategy, ...] = tuple(PRESETS.values())
-    budgets: tuple[int, ...] = ()  # none: choose one that the logs exceed
+    budgets: tuple[MaxTokens, ...] = ()  # none: choose one that the logs exceed
     modes: tuple[bool, ...] = (False, True)  # the values of `stable`
     catalog: Catalog = field(default_factory=Catalog)
     model: str | None = None
@@ -39,13 +41,13 @@ class Plan:
 
     @property
     def candidates(self) -> list[Settings]:
-        """The options of each row but `none`."""
+        """The options of each row but `none`. A budget of auto is always stable."""
         shared = self.options
         return [
             replace(shared, strategy=strategy, max_tokens=budget, stable=stable)
             for budget in self.budgets
             for strategy in self.strategies
-            for stable in self.modes
+            for stable in ((True,) if budget == "auto" else self.modes)
         ]
 
     @property

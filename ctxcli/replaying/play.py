@@ -26,7 +26,6 @@ SAMPLED_ABOVE = 200  # turns to trim in one conversation
 _SAMPLE_RUNS, _TRIAL_RUNS = 20, 4
 _WORTH_A_TRIAL = 24, 1_000_000  # turns to trim, and their tokens; a smaller job is quick anyway
 _TURNS_IN_A_RUN = 3  # in a row, since the cache depends on the request before
-_BUCKETS = ("plain_input", "cache_read", "cache_write", "cache_write_long")
 
 
 class Sized(NamedTuple):
@@ -82,9 +81,10 @@ class _Player:
         self.costs = Costs(conversation)
         self.recorder = Recorder(conversation) if self._plan.for_page else None
         self._whole = [Sized(t.tokens, True, cache) for t, cache in zip(self._turns, self.costs.untrimmed, strict=True)]
+        peak = max((turn.tokens for turn in self._turns), default=0)
         self._rivals: list[Row] = []
         self._unchanged: RowByTurn | None = None
-        self.untrimmed = RowByTurn(Row(by_model=defaultdict(Figures)))
+        self.untrimmed = RowByTurn(Row(by_model=defaultdict(Figures), peak_tokens=peak))
         never_said = {t.number: [fact for fact in t.needs if not fact.said_before(t.index)] for t in self._turns}
         self.untrimmed.row.lost = [lost_fact(conversation, t, f) for t in self._turns for f in never_said[t.number]]
         self._add_up(self.untrimmed, self._whole, never_said)
@@ -103,8 +103,7 @@ class _Player:
     def _estimated(self, options: Settings, to_trim: Sequence[int]) -> RowByTurn | None:
         """The row from a sample of turns, if trimming all would be slow and it cannot win or the log is very long."""
         none, turns = self.untrimmed.row, self._turns
-        recalls = any(stage.recalls for stage in options.pipeline.stages) and not none.acting_requests
-        if self._plan.exact or self._plan.calls_a_model or (options.stable and not recalls):
+        if self._plan.exact or self._plan.calls_a_model or (options.stable and not self._conversation.recalls(options)):
             return None
         is_slow = len(to_trim) > _WORTH_A_TRIAL[0] and sum(turns[n - 1].tokens for n in to_trim) > _WORTH_A_TRIAL[1]
         if is_slow and self._rivals and not options.stable:
@@ -129,24 +128,19 @@ class _Player:
         for turn, request in conversation.requests(options, only):
             if turn.context is not context:
                 effects.restart()
-            context, trimmed = turn.context, TrimmedTurn(conversation, turn, request, effects)
+            context = turn.context
             effects.record(request, turn.tokens)
+            if only is None or turn.number in only:
+                trimmed = TrimmedTurn(conversation, turn, request, effects)
+                missing[turn.number] = trimmed.missing
+                self._note(result, trimmed, weight)
             sizes[turn.number] = Sized(request.tokens, request.fits, cache.send(turn, request))
-            missing[turn.number] = trimmed.missing
-            self._note(result, trimmed, weight)
-        if only is None:
-            self._add_up(result, list(sizes.values()), missing)
-        else:
-            base = self._without_recall(options) if options.stable else self._whole
-            self._add_up(result, estimate(sizes, to_trim, base, options.stable), missing, to_trim)
-            result.row.peak_tokens = max(size.tokens for size in sizes.values())
-        result.row.stages = effects.figures(conversation.numbers, weight)
+        has_all = len(sizes) == len(self._turns)
+        every = list(sizes.values()) if has_all else estimate(sizes, to_trim, self._whole)
+        self._add_up(result, every, missing, to_trim)
+        result.row.peak_tokens = max((size.tokens for size in sizes.values()), default=0)
+        result.row.stages = effects.figures(conversation.numbers, 1.0 if has_all else weight)
         return result
-
-    def _without_recall(self, options: Settings) -> list[Sized]:
-        cache = CacheSimulation(self._conversation, self.costs)
-        requests = self._conversation.requests(replace(options, query=" "))
-        return [Sized(request.tokens, request.fits, cache.send(turn, request)) for turn, request in requests]
 
     def _note(self, result: RowByTurn, trimmed: TrimmedTurn, weight: float) -> None:
         """Takes in what only the request itself can show. It stands for `weight` requests."""
@@ -170,11 +164,11 @@ class _Player:
             result.detail = trimmed.detail()
 
     def _add_up(
-        self, result: RowByTurn, sizes: Sequence[Sized], missing: dict[int, list[Fact]], sampled_of: Sequence[int] = ()
+        self, result: RowByTurn, sizes: Sequence[Sized], missing: dict[int, list[Fact]], to_trim: Sequence[int] = ()
     ) -> None:
-        """Prices every turn. `missing` has the turns that were played, which stand for all of `sampled_of`."""
+        """Prices every turn. `missing` has the turns that were played, which stand for all of `to_trim`."""
         row, summaries = result.row, result.costs
-        needs = {number: _found(self._turns[number - 1].needs) for number in sampled_of}
+        needs = {number: _found(self._turns[number - 1].needs) for number in to_trim}
         seen = [count for number, count in needs.items() if number in missing]
         per_fact = sum(needs.values()) / sum(seen) if any(seen) else 1.0
         per_turn = sum(map(bool, needs.values())) / sum(map(bool, seen)) if any(seen) else 1.0
@@ -184,12 +178,12 @@ class _Player:
             figures, lacking = row.by_model[turn.model.name], missing.get(turn.number, [])
             result.costs.append(self._pay(figures, turn, size, lacking, per_turn))
             lost[turn.model.name] += _found(lacking)
-        if row.summary_calls or any(figures.summary_calls for figures in row.by_model.values()):
+        if any(figures.summary_calls for figures in row.by_model.values()):
             result.costs = list(map(plus, result.costs, summaries))
         for model, figures in row.by_model.items():
             figures.facts_kept = max(0, figures.facts_needed - figures.unmet - round(per_fact * lost[model]))
             row.add(figures)
-        row.peak_tokens, row.by_model = max(result.tokens, default=0), dict(row.by_model)
+        row.by_model = dict(row.by_model)
 
     def _pay(self, figures: Figures, turn: ReplayTurn, size: Sized, lacking: list[Fact], weight: float) -> float | None:
         """Adds one request to the figures, and returns its cost."""
@@ -234,32 +228,16 @@ def _spread(count: int, most: int) -> list[int]:
     return list(range(count)) if count <= most else [int((n + 0.5) * count / most) for n in range(most)]
 
 
-def estimate(played: Mapping[int, Sized], to_trim: Sequence[int], base: Sequence[Sized], stable: bool) -> list[Sized]:
-    """Every turn's request, each taken to be like a nearby one that was played with a warm cache.
-
-    `base` has the untrimmed requests or, for a stable row, its exact cuts with nothing recalled.
-    """
+def estimate(played: Mapping[int, Sized], to_trim: Sequence[int], untrimmed: Sequence[Sized]) -> list[Sized]:
+    """Every request of a per-turn row, each taken to be like a nearby one that was played with a warm cache."""
     follows = [number for number in to_trim if number in played and number - 1 in played]
-    warm = [number for number in follows if base[number - 1].cache.cache_read] or follows
-    sizes = [played.get(number, own) for number, own in enumerate(base, 1)]
+    warm = [number for number in follows if untrimmed[number - 1].cache.cache_read] or follows
+    sizes = [played.get(number, own) for number, own in enumerate(untrimmed, 1)]
     for number in set(to_trim).difference(follows):
         after = bisect_left(warm, number)
         nearest = sorted(warm[max(0, after - 2) : after + 2], key=lambda other: abs(other - number))[:2]
-        other = nearest[number % len(nearest)]
-        own, like = base[number - 1], played[other]
-        if stable:
-            guess = _with_difference(own, like, base[other - 1])
-        elif like.fits:
-            read = min(like.cache.cache_read, own.cache.cache_read)
-            guess = Sized(min(like.tokens, own.tokens), True, replace(like.cache, cache_read=read))
-        else:
-            guess = own._replace(fits=False)
+        own, like = untrimmed[number - 1], played[nearest[number % len(nearest)]]
+        cache = replace(like.cache, cache_read=min(like.cache.cache_read, own.cache.cache_read))
+        guess = Sized(min(like.tokens, own.tokens), True, cache) if like.fits else own._replace(fits=False)
         sizes[number - 1] = played.get(number, guess)._replace(cache=guess.cache)
     return sizes
-
-
-def _with_difference(own: Sized, like: Sized, its_base: Sized) -> Sized:
-    """`own`, changed by as much as recalling changed the other request."""
-    parts = ((getattr(one.cache, name) for one in (own, like, its_base)) for name in _BUCKETS)
-    plain, read, write, long = (max(0, amount + after - before) for amount, after, before in parts)
-    return Sized(own.tokens + like.tokens - its_base.tokens, own.fits, Usage(plain, read, write, long))

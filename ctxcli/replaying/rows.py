@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ctxcli.core.transcript import Json
 from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import stage_entry
-from ctxcli.replaying.plan import NO_TRIMMING
+from ctxcli.replaying.plan import NO_TRIMMING, MaxTokens
 
 _PUBLISHED = (
     *("cost_usd", "uncached_cost_usd", "summary_cost_usd", "retention", "peak_tokens", "requests", "input_tokens"),
@@ -106,7 +106,7 @@ class Row(Figures):
     """One strategy at one budget, stable or per turn."""
 
     name: str = NO_TRIMMING
-    max_tokens: int | None = None
+    max_tokens: MaxTokens | None = None
     stable: bool = False
     pipeline: list[Json] = field(default_factory=list)
     peak_tokens: int = 0

@@ -7,7 +7,7 @@ from ctxcli.core.transcript import Transcript
 from ctxcli.engine.strategies import PRESETS
 from ctxcli.pricing import Catalog
 from ctxcli.replaying.overview import Overview, outline_of
-from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.plan import MaxTokens, Plan
 from ctxcli.replaying.play import play_all
 
 
@@ -19,7 +19,11 @@ class TrimSaving(NamedTuple):
 
 
 def trim_saving(
-    transcript: Transcript, catalog: Catalog, model: str | None = None, cache: str = "auto", budget: int | None = None
+    transcript: Transcript,
+    catalog: Catalog,
+    model: str | None = None,
+    cache: str = "auto",
+    budget: MaxTokens | None = None,
 ) -> TrimSaving:
     """Replay the conversation with the default strategy and stable cuts. With no budget, replay's own choice."""
     plan = Plan(strategies=(PRESETS["auto"],), modes=(True,), catalog=catalog, model=model, cache=cache)

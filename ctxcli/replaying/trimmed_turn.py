@@ -10,12 +10,10 @@ from ctxcli import formats
 from ctxcli.core.markers import Note
 from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.changes import Change, TrimmedSteps
-from ctxcli.replaying.conversation import Conversation, ReplayTurn
+from ctxcli.replaying.conversation import Conversation, ReplayTurn, lasts
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import LostFact, StageFigures
 
-# What these do is done anew for each request. With --stable, what any other stage does stays done.
-_PER_REQUEST = ("order", "repair", "last resort")
 Fate = Literal["kept", "shortened", "merged", "dropped", "added"]
 
 _EXCERPT = 120  # characters
@@ -46,8 +44,7 @@ class StageEffects:
             self.restart()
         self._latest = []
         for change in changes:
-            lasts = self._stable and change.stage not in _PER_REQUEST
-            if lasts and (change.action != "added" or change.note is Note.SUMMARY):
+            if self._stable and lasts(change):
                 self._lasting.append(self._counted(change))
                 self._lasting_saved[change.stage] += change.tokens_saved
             elif request.fits:
@@ -213,7 +210,7 @@ def lost_fact(
     stage: str = "not in the log",
     reason: str = "no earlier message holds it",
 ) -> LostFact:
-    where = (conversation.transcript.id, turn.number, _around(turn.question.text if turn.question else ""), fact.text)
+    where = (conversation.transcript.id, turn.number, _around(turn.question), fact.text)
     if not fact.said_before(turn.index):
         return LostFact(*where, None, None, None, "", stage, fact.expected, reason)
     source = fact.places[0][1]

@@ -23,7 +23,8 @@ ENOUGH_HELD_OUT = 5  # conversations that needed a fact
 _MOST_CONVERSATIONS = 300
 _HELD_OUT_ONE_IN = 3
 _SHARES = (0.25, 0.1, 0.5)  # of a typical history, as budgets; every strategy is tried at the first
-_REFINED = (2, 1)  # how many of the leading strategies each round varies
+_PROMISING = 3  # settings that are tried at the other budgets too
+_ROUNDS = 2  # of varying the best setting
 _SURE = 1.65  # standard errors: 95% sure, on one side
 _MAIN_OPTIONS: dict[str, tuple[float, ...]] = {
     "keep": (1, 6),
@@ -90,12 +91,14 @@ def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
     if goal.max_cost is not None and first.rows[0].cost_usd is None:
         hint = "Pass --input-price and --output-price."
         raise CtxError(f"--max-cost needs the price of {', '.join(first.basis.models)}, which is unknown", hint=hint)
-    search.play([replace(one, max_tokens=budget) for one in search.promising() for budget in budgets], "Searching")
+    leaders = [
+        replace(plan, options=one, strategies=(one.strategy,), modes=(one.stable,)) for one in search.promising()
+    ]
+    search.play([new for one in leaders for new in replace(one, budgets=budgets).candidates], "Searching")
     vary_recent = plan.options.min_messages == Settings.min_messages  # a number that the user chose stays
-    for strategies in _REFINED:
-        nearby = () if plan.budgets else sorted({options.max_tokens or 0 for options, _ in search.tried})
-        leaders = search.leaders()[:strategies]
-        search.play([new for best in leaders for new in _variants(best, nearby, overview, vary_recent)], "Refining")
+    for _ in range(_ROUNDS):
+        nearby = () if plan.budgets else sorted({int(options.max_tokens or 0) for options, _ in search.tried})
+        search.play(list(_variants(search.ranked()[0][0], nearby, overview, vary_recent)), "Refining")
     winner, row = search.ranked()[0]
     checked = _replay(logs, plan, [winner], held, "Checking") if held else None
     check_expectations(plan, first.checked | (checked.checked if checked else set()))
@@ -136,31 +139,16 @@ class _Search:
                 order = (rule.with_words(row), -row.facts_kept)
             else:
                 order = (-row.facts_kept, rule.with_words(row))
-            return (
-                not met,
-                not affordable,
-                row.overflows,
-                row.unmet,
-                not goal.met_by(row, _SURE),
-                *order,
-                not row.stable,
-            )
+            faults = not met, not affordable, row.overflows, row.unmet, not goal.met_by(row, _SURE)
+            return *faults, *order, not row.stable
 
         return sorted(self.tried, key=rank)
 
-    def leaders(self) -> list[Settings]:
-        """The best of each strategy, best first."""
-        leaders: dict[str, Settings] = {}
-        for options, _ in self.ranked():
-            leaders.setdefault(options.strategy.name, options)
-        return list(leaders.values())
-
     def promising(self) -> list[Settings]:
-        """The settings to try at other budgets: the leaders, and one for each cost at which no other keeps more."""
-        rows = [row for _, row in self.tried]
-        rule = Rule([self._none, *rows])
-        unbeaten = {rule.spent(rows[index]): self.tried[index][0] for index in reversed(Rule(rows).unbeaten)}
-        return [*self.leaders()[: _REFINED[0]], *unbeaten.values()]
+        """The best setting for the goal, and those that replay's rule scores best. Of equals, the first."""
+        rule = Rule([self._none, *(row for _, row in self.tried)])
+        by_score = {(row.overflows, rule.score(row)): options for options, row in reversed(self.tried)}
+        return [self.ranked()[0][0], *(by_score[score] for score in nsmallest(_PROMISING, by_score))]
 
 
 def _sample(logs: Logs, plan: Plan) -> list[Outline]:
@@ -196,7 +184,7 @@ def _replay_if_among(
 
 def _variants(options: Settings, budgets: Sequence[int], overview: Overview, vary_recent: bool) -> Iterator[Settings]:
     """One change at a time: the budget, a main option of a stage, or the number of recent messages."""
-    if (budget := options.max_tokens or 0) in budgets:
+    if isinstance(budget := options.max_tokens, int) and budget in budgets:
         at = budgets.index(budget)
         for other in budgets[max(0, at - 1) : at + 2]:
             for share in (1 / 3, 2 / 3):

@@ -83,8 +83,9 @@ def _show_curves(out: Console, result: Replay, summary: Summary) -> None:
     if len(shown) > 1 and len(conversation.played[0].tokens) > 1:
         curves = {summary.labels[index]: conversation.played[index].tokens for index in shown}
         title = f"Tokens per request in {name_of(conversation.heading)}"
+        limit = result.rows[shown[1]].max_tokens
         out.print()
-        out.print(line_chart(curves, out.width, title=title, limit=result.rows[shown[1]].max_tokens))
+        out.print(line_chart(curves, out.width, title=title, limit=None if limit == "auto" else limit))
 
 
 def _show_lost(out: Console, result: Replay, labels: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ctxcli.pricing.cache import cache_warning
 from ctxcli.replaying.baseline import Difference
+from ctxcli.replaying.plan import MaxTokens
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Figures, Row
 from ctxcli.report.figures import counted, decimals, money
@@ -130,9 +131,10 @@ def _about(result: Replay) -> list[str]:
         priced = f"with {'a simulated' if basis.cached else 'no'} prompt cache"
         priced += f", and not from the bill of {money(basis.billed_usd)}" * bool(basis.with_usage)
     estimated = "" if basis.exact else " Token counts are estimates."
-    limit = f"Budget{'s' * (len(budgets) > 1)}: {' and '.join(map(budget, budgets))}"
+    limit = f"Budget{'s' * (len(budgets) > 1)}: {' and '.join(map(budget, budgets))}".replace("auto budget", "auto")
     if not any(row.trimmed_requests or row.overflows for row in result.rows):
-        limit += f". Every request already fits: the largest takes {none.peak_tokens:,}"
+        why = "No cut would pay" if "auto" in budgets else "Every request already fits"
+        limit += f". {why}: the largest request takes {none.peak_tokens:,} tokens"
     elif result.plan.budget_chosen:
         limit += ", chosen so that the longer requests need trimming; --max-tokens sets another"
     heading = f"{what}: {counted(none.requests, 'turn')} on {model_names(result)}, priced {priced}.{estimated}"
@@ -289,8 +291,8 @@ def mode(row: Row) -> str:
     return "stable" if row.stable else "per turn"
 
 
-def budget(max_tokens: int | None) -> str:
-    return f"{max_tokens:,} tokens"
+def budget(max_tokens: MaxTokens | None) -> str:
+    return "auto budget" if max_tokens == "auto" else f"{max_tokens:,} tokens"
 
 
 def label(row: Row, with_budget: bool = True) -> str:
