@@ -23,6 +23,7 @@ from ctxcli.replaying.retention import Fact, NeededFacts, Texts, UserWords
 from ctxcli.tokens import meter_for, requests_in
 
 _PER_REQUEST = ("order", "repair", "last resort")  # stages
+_UNUSED_ROOM = 64  # tokens; a cut comes before the budget by as much as a recall note leaves of its room
 _LONGEST_RUN = 32  # turns, whose requests are held at once
 
 
@@ -148,7 +149,7 @@ class Conversation:
             request, ahead, run = ahead or trim(turn), None, []
             yield turn, request
             if only is not None and options.stable:
-                run = _grown(turn, request, takewhile(lambda later: later.number not in only, waiting))
+                run = _grown(turn, request, takewhile(lambda later: later.number not in only, waiting), _UNUSED_ROOM)
             elif only is None and is_plain and (grows_after_a_cut or request.tokens == turn.tokens):
                 run = _grown(turn, request, waiting)
                 if run and (ahead := trim(waiting[len(run) - 1])).steps != run.pop().steps:  # something was mended
@@ -162,7 +163,7 @@ def lasts(change: Change) -> bool:
     return change.stage not in _PER_REQUEST and (change.action != "added" or change.note is Note.SUMMARY)
 
 
-def _grown(turn: ReplayTurn, request: TrimmedSteps, later: Iterable[ReplayTurn]) -> list[TrimmedSteps]:
+def _grown(turn: ReplayTurn, request: TrimmedSteps, later: Iterable[ReplayTurn], spare: int = 0) -> list[TrimmedSteps]:
     """The requests of later turns, for as long as this one stays within its budget with their steps added."""
     run = []
     changelog = ChangeLog([change for change in request.changelog.changes if not lasts(change)])
@@ -171,7 +172,8 @@ def _grown(turn: ReplayTurn, request: TrimmedSteps, later: Iterable[ReplayTurn])
         steps, sent_once = [*request.steps, *new], tuple(at + len(new) for at in request.sent_once)
         for old, at in reversed(list(zip(request.sent_once, sent_once, strict=True))):
             steps.insert(at, steps.pop(old))
-        if (tokens := turn.context.memo.meter.request(steps)) > request.budget or any(step.late for step in new):
+        tokens = turn.context.memo.meter.request(steps)
+        if tokens + spare > request.budget or any(step.late for step in new):
             break
         run.append(replace(request, steps=tuple(steps), tokens=tokens, changelog=changelog, sent_once=sent_once))
     return run

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import chain, filterfalse
 
+from ctxcli.core.prefixes import shared_prefix
 from ctxcli.core.transcript import Step
 from ctxcli.core.usage import Usage
 from ctxcli.counting.billing import Billing
@@ -19,7 +19,6 @@ from ctxcli.pricing.cache import Block, blocks_of, cache_for
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import plus
-from ctxcli.tokens import Meter
 
 _HIT = 0.9  # of what could have been read; a request that read less missed the cache for a cause of its own
 _SHORT_NUMBER = re.compile(r"[0-9]{1,5}")
@@ -51,7 +50,6 @@ class Costs:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
-        self._blocks: dict[Step, list[Block]] = {}
         self.recorded = any(turn.billed.recorded for turn in conversation.turns)
         self._scale = scale = conversation.billing.calibration.scale
         # What each context's first request was billed beyond its logged messages, such as a system prompt.
@@ -82,11 +80,6 @@ class Costs:
     def hidden(self, turn: ReplayTurn) -> int:
         """What was billed but is not in the log, in counted tokens."""
         return max(0, round(turn.billed.usage.input_tokens / (self.scales[turn] or 1)) - turn.tokens)
-
-    def blocks(self, steps: Sequence[Step], meter: Meter) -> tuple[Block, ...]:
-        new = list(filterfalse(self._blocks.__contains__, steps))
-        self._blocks.update(zip(new, map(blocks_of, new, meter.steps(new)), strict=True))
-        return tuple(chain.from_iterable(map(self._blocks.__getitem__, steps)))
 
     def _bill(self, turn: ReplayTurn, tokens: int, simulated: Usage) -> tuple[Usage, float | None, float | None]:
         """The usage of a request of these tokens, its cost, and its cost with no cache."""
@@ -140,21 +133,26 @@ class CacheSimulation:
     """The prompt cache over one row's requests. Where usage is recorded, the bill says when it expired."""
 
     def __init__(self, conversation: Conversation, costs: Costs) -> None:
-        of = self._conversation = conversation
-        self._costs = costs
-        self._cache = cache_for(of.plan.cache, of.model, of.transcript, of.billing.meter.request)
+        self._costs, self._cache = (
+            costs,
+            cache_for(conversation.plan.cache, conversation.model, conversation.transcript),
+        )
         self.enabled = self._cache is not None
-        self._sent = 0  # steps in the last request, if it was the whole history
+        self._steps: Sequence[Step] = ()  # of the last request
+        self._blocks: list[Block] = []
+        self._ends = [0]  # the number of blocks in each prefix of the steps
 
     def send(self, turn: ReplayTurn, request: TrimmedSteps | None = None) -> Usage:
-        """How the cache takes a request. None stands for the whole history, at this and every earlier turn."""
-        total, meter = (request or turn).tokens + self._costs.hidden(turn), turn.context.memo.meter
-        at = None if self._costs.recorded else turn.billed.at
+        """How the cache takes a request. None stands for the whole history."""
+        total, memo = (request or turn).tokens + self._costs.hidden(turn), turn.context.memo
         if self._cache is None:
             return Usage(total)
-        if request is None and len(self._conversation.contexts) == 1:  # it only grew, so needs no comparing
-            added, self._sent = turn.context.steps[self._sent : turn.index], turn.index
-            return self._cache.send_sharing(total - sum(map(sum, meter.steps(added))), total, at, added)
-        blocks = self._costs.blocks(request.steps if request else turn.history, meter)
-        marks = self._cache.marks_for(request.steps, request.sent_once) if request else None
-        return self._cache.send(blocks, total, at, turn.context.transcript.envelope.tools, marks)
+        steps = request.steps if request else turn.history
+        same, self._steps = shared_prefix(self._steps, steps), steps
+        del self._ends[same + 1 :], self._blocks[self._ends[same] :]
+        for step, sizes in zip(steps[same:], memo.meter.steps(steps[same:]), strict=True):
+            self._blocks += memo.once(blocks_of, step, sizes)
+            self._ends.append(len(self._blocks))
+        at = None if self._costs.recorded else turn.billed.at
+        marks = self._cache.marks_for(steps, request.sent_once if request else ())
+        return self._cache.send(self._blocks, total, at, turn.context.transcript.envelope.tools, marks)

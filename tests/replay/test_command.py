@@ -240,7 +240,9 @@ def test_the_full_report_fits_the_terminal(ctx, monkeypatch, width):
     shown = ctx("replay", "--details", stdin=(SAMPLES / "support-en.jsonl").read_bytes()).out
     assert max(map(cell_len, shown.splitlines())) <= width
     assert not re.search(r"[\d%]…", shown)
-    assert all(word in " ".join(shown.split()) for word in (*PRESETS, "tokens saved", "╌", "not whether it would have"))
+    assert all(
+        word in " ".join(shown.split()) for word in (*PRESETS, "tokens saved", "limit", "not whether it would have")
+    )
 
 
 def test_csv_has_the_rows_of_the_json(ctx):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ctxcli
+from benchmarks.replay import made_up_chat
 from tests.builders import assistant, calling, jsonl, result, user
 from tests.replay.logs import support_chat
 
@@ -143,3 +144,62 @@ def test_the_hidden_prompt_stays_where_the_client_removed_what_the_log_still_sho
     log = [{**m, "usage": capped(m["usage"])} if "usage" in m else m for m in recorded]
     none, row = ctxcli.replay(log, **STABLE | {"max_tokens": 1000})["strategies"]
     assert HIDDEN * row["requests"] < row["input_tokens"] < none["input_tokens"]
+
+
+def test_a_request_that_missed_the_cache_saves_no_more_than_what_is_cut():
+    messages = []
+    for written in (50_000, 100_000, 100_000):
+        usage = {"input_tokens": 0, "cache_creation_input_tokens": written, "output_tokens": 1}
+        messages += [user("and another thing. " * 5), assistant("ok", model="claude-sonnet-4-5", usage=usage)]
+    none, row = ctxcli.replay(messages, strategy="tokens", max_tokens=70, stable=True)["strategies"]
+    assert row["trimmed_requests"] and row["cached_tokens"] == 0
+    assert row["cost_usd"] == pytest.approx(none["cost_usd"], rel=0.001)
+
+
+def billed_by_breakpoints(requests, model):
+    """Anthropic's cache: a prefix is stored where a request marks it, and read by any request that starts with it."""
+    stored, read = set(), 0
+    for request in requests:
+        turns, prefixes = [], {}
+        for turn in request["messages"]:
+            parts = turn["content"] if isinstance(turn["content"], list) else [{"text": turn["content"]}]
+            for part in parts:
+                turns.append({"role": turn["role"], "content": part["text"]})
+                prefixes[json.dumps(turns)] = "cache_control" in part
+        if found := [prefix for prefix in prefixes if prefix in stored]:
+            read += ctxcli.count(json.loads(found[-1]), model=model)["context_tokens"]
+        stored.update(prefix for prefix, is_marked in prefixes.items() if is_marked)
+    return read
+
+
+@pytest.mark.parametrize("more", [{"strategy": "auto"}, {"strategy": "tokens", "pin": ["name=Priya"]}])
+def test_the_cache_follows_the_breakpoints_that_a_trim_writes(more):
+    def marked(messages):
+        last = {"type": "text", "text": messages[-1]["content"], "cache_control": {"type": "ephemeral"}}
+        body = {"model": "claude-sonnet-4-5", "max_tokens": 100}
+        return body | {"messages": [*messages[:-1], {**messages[-1], "content": [last]}]}
+
+    chat = [{**m, "content": m["content"] + " and so on," * 30} for m in made_up_chat(50)[1:]]
+    chat[0]["content"] += " and so on," * 400
+    options = {"max_tokens": 8000, "stable": True, **more}
+    requests = [ctxcli.trim(marked(chat[:end]), **options) for end in range(1, len(chat), 2)]
+    row = ctxcli.replay(marked(chat), **options)["strategies"][1]
+    assert row["trimmed_requests"] > 20
+    assert row["cached_tokens"] == pytest.approx(billed_by_breakpoints(requests, "claude-sonnet-4-5"), rel=0.03)
+
+
+def test_an_auto_budget_is_stable_and_cuts_where_trim_does(ctx):
+    messages = run(90)
+    messages = [{**m, "content": m["content"] * 3} if m["role"] == "tool" else m for m in messages]
+    Path("run.jsonl").write_text(jsonl(messages))
+    flags = ("run.jsonl", "-s", "auto", "-m", "claude-sonnet-4-5", "--cache", "on")
+    document = ctx("replay", *flags, "--max-tokens", "auto", "--save", "base.json", "--json").json
+    none, row = document["strategies"]
+    assert (row["max_tokens"], row["stable"]) == ("auto", True) and row["cost_usd"] < none["cost_usd"]
+    assert "--max-tokens auto" in document["recommended"]["command"]
+    trim = ctxcli.Trimmer(max_tokens="auto", model="claude-sonnet-4-5").trim
+    sent = [trim(messages[:index]) for index, message in enumerate(messages) if message["role"] == "assistant"]
+    assert row["peak_tokens"] == max(ctxcli.count(one, model="claude-sonnet-4-5")["context_tokens"] for one in sent)
+    assert ctx("replay", "run.jsonl", "--baseline", "base.json", "--details", "--html", "page.html").status == 0
+    tuned = ctx("tune", *flags, "--max-tokens", "auto", "--min-retention", 0)
+    assert 'max_tokens = "auto"' in tuned.out
