@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 from ctxcli.core.markers import Note, note_kind
 from ctxcli.core.transcript import Json, Message, Transcript
 from ctxcli.formats.finding import Finding, error, warning
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.registry import api_format_of
 from ctxcli.formats.rules import entry_numbers, findings, request_of
 from ctxcli.pricing import Catalog, Model
 from ctxcli.tokens import Meter, calibrate, is_exact, meter_for
@@ -64,7 +64,7 @@ def check_transcript(
         id=transcript.id,
         path=transcript.path,
         api=transcript.envelope.api,
-        title=wire_of(transcript.format).title,
+        title=api_format_of(transcript.format).title,
         model=model.name,
         model_assumed=model.assumed,
         model_warning=model.warning,

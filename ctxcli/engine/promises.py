@@ -16,7 +16,7 @@ from ctxcli.engine.items import Item, ItemKind, tokens_of
 from ctxcli.engine.squeeze import shortened, slots, squeeze
 from ctxcli.engine.view import View
 from ctxcli.formats.finding import Repair, Request
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.registry import api_format_of
 from ctxcli.formats.rules import repaired
 from ctxcli.tokens.meter import Meter
 
@@ -134,7 +134,7 @@ def _without_spare_gaps(view: View, changelog: ChangeLog) -> View:
 def _tokens_as_written(request: Request, meter: Meter) -> int:
     """A format with a top-level system field may move a later system message into it, which changes the count."""
     steps, transcript = request.steps, request.transcript
-    if wire_of(transcript.format).hoists_system and any(step.messages[0].is_system for step in steps[1:]):
+    if api_format_of(transcript.format).hoists_system and any(step.messages[0].is_system for step in steps[1:]):
         steps = formats.read_value(formats.write(transcript, steps, "request")).steps
     return meter.request(steps)
 

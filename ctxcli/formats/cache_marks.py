@@ -9,7 +9,7 @@ from ctxcli.core.transcript import Json, Message, Step, Transcript
 from ctxcli.formats.content import MOST_CACHE_MARKS
 from ctxcli.formats.finding import Request
 from ctxcli.formats.recognise import body_key
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.registry import api_format_of
 from ctxcli.formats.turns import Share
 from ctxcli.pricing.families import cache_rule
 
@@ -36,7 +36,7 @@ def with_breakpoints(request: Request, sent_once: Sequence[int]) -> tuple[Reques
 class _Marks:
     def __init__(self, request: Request) -> None:
         self.transcript, self.messages, self.moved = request.transcript, list(request.messages), list[Message]()
-        self._request, self._wire = request, wire_of(request.transcript.format)
+        self._request, self._wire = request, api_format_of(request.transcript.format)
 
     def keep_those_of_dropped_messages(self) -> None:
         """Each goes to the nearest kept message before it, or else after it.

@@ -9,7 +9,7 @@ from ctxcli.core.envelope import CacheMarks, Envelope, Tool, ToolChoice
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Json
 from ctxcli.formats.fields import field_names
-from ctxcli.formats.format import Wire
+from ctxcli.formats.format import ApiFormat
 from ctxcli.formats.usage import TERM_KEYS, read_terms
 
 _Object = Mapping[str, Any]
@@ -34,15 +34,15 @@ _SCALARS = frozenset((int, bool, str))
 _CHOICES: dict[str, ToolChoice] = {"none": "none", "required": "required", "any": "required"}
 
 
-def read_envelope(body: Json, wire: Wire) -> Envelope:
-    spelled = wire.settings(body)
+def read_envelope(body: Json, api_format: ApiFormat) -> Envelope:
+    spelled = api_format.settings(body)
     settings = {key: spelled[key] for key in SETTINGS.intersection(spelled) if spelled[key] is not None}
     # The small records of a large log mostly have the same few numbers and words for settings.
     read = _read_once if _SCALARS.issuperset(map(type, settings.values())) else _read
-    return read(wire, wire.continues(body), *_cache_marks(spelled), **settings)
+    return read(api_format, api_format.continues(body), *_cache_marks(spelled), **settings)
 
 
-def _read(wire: Wire, continues: bool, marks: CacheMarks | None, lifetime: str, **record: Any) -> Envelope:
+def _read(api_format: ApiFormat, continues: bool, marks: CacheMarks | None, lifetime: str, **record: Any) -> Envelope:
     options = _object(record, "prompt_cache_options")
     generation = _object(record, "generationConfig", "generation_config", "config")
     tools, hosted_tools = read_tools(record.get("tools") or record.get("functions") or generation.get("tools"))
@@ -51,7 +51,7 @@ def _read(wire: Wire, continues: bool, marks: CacheMarks | None, lifetime: str, 
     limits = (holder.get(key) for holder in (record, generation) for key in _OUTPUT_LIMITS)
     context = _object(record, "reasoning").get("context")
     return Envelope(
-        api=wire.api,
+        api=api_format.api,
         tools=tools,
         hosted_tools=hosted_tools,
         max_output=next((limit for limit in limits if type(limit) is int and limit > 0), None),

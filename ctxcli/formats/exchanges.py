@@ -10,7 +10,7 @@ from ctxcli.formats.entries import USAGE_KEYS, Entries, latency_in, number
 from ctxcli.formats.envelopes import asks_for_long_cache
 from ctxcli.formats.fields import Malformed, child, children, identifier, optional
 from ctxcli.formats.recognise import body_of, entries_key
-from ctxcli.formats.registry import WIRES
+from ctxcli.formats.registry import API_FORMATS
 from ctxcli.formats.usage import as_requested
 
 _STREAM_LINES = ("data:", "event:")
@@ -55,7 +55,7 @@ def reply_of(record: Json, entries: Entries) -> Message | None:
     response = _response(record)
     blank = Entries((), path=entries.path, first_line=entries.line)
     try:
-        reply = next(filter(None, (wire.reply(response, blank) for wire in WIRES)), None)
+        reply = next(filter(None, (api_format.reply(response, blank) for api_format in API_FORMATS)), None)
     except Malformed as fault:
         raise Malformed(f"in 'response': {fault}") from None
     model = model_of(record)
@@ -138,7 +138,7 @@ def _is_from_an_api(value: Any) -> bool:
 
 
 def _assembled(chunks: list[Json]) -> Json:
-    if response := next(filter(None, (wire.assemble(chunks) for wire in WIRES)), None):
+    if response := next(filter(None, (api_format.assemble(chunks) for api_format in API_FORMATS)), None):
         return response
     are_items = any("role" in chunk or "call_id" in chunk for chunk in chunks)
     return {"output" if are_items else "content": chunks}

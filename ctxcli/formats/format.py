@@ -68,7 +68,7 @@ def _never(_: Json) -> bool:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Wire:
+class ApiFormat:
     """A format that is written back as it was read."""
 
     name: str  # what --format takes
@@ -103,7 +103,7 @@ class Wire:
     with_output_limit: Callable[[Json, int], Json]
     cache_mark: Callable[[Message], Json | None] = _none  # the cache breakpoint on a message, as it was read
     with_cache_mark: Callable[[Message, Json], Message | None] = _none  # None if the message cannot bear one
-    restate: "Callable[[Transcript, list[Message], Json], tuple[Wire, list[Message], Json]] | None" = None
+    restate: "Callable[[Transcript, list[Message], Json], tuple[ApiFormat, list[Message], Json]] | None" = None
     """For a format that no API takes: the format, messages and body of the request that stands for it."""
 
     def request_body(self, body: Mapping[str, Any], key: str | None = None) -> Json:
@@ -131,7 +131,7 @@ class Application:
     """A program's own log or export, which is written as a request. It gives one of the three ways to know it."""
 
     name: str
-    wire: Wire
+    api_format: ApiFormat
     convert: Callable[[Entries, Json], Converted]
     is_event: Callable[[Json], bool] = _never  # the whole file, or list, that holds such a value is one log
     key_in: Callable[[Json], str | None] | None = None  # for a record of its own: the list or object of entries

@@ -6,14 +6,16 @@ from typing import Any, Literal
 
 from ctxcli.core.transcript import Json
 from ctxcli.formats.format import Application, Sample
-from ctxcli.formats.registry import AGENTS, APPLICATIONS, FORMATS, WIRES
+from ctxcli.formats.registry import AGENTS, API_FORMATS, APPLICATIONS, FORMATS
 
 Kind = Literal["record", "message", "event"]
 
 _WRAPPERS = ("body", "request", "params")
 _EVENTS_SAMPLED = 50
 _KEYED_APPLICATIONS = [(format.name, format.key_in) for format in APPLICATIONS if format.key_in]
-_KEYS_IN = [key_in for _, key_in in _KEYED_APPLICATIONS] + [wire.key_in for wire in WIRES if wire.key_in]
+_KEYS_IN = [key_in for _, key_in in _KEYED_APPLICATIONS] + [
+    api_format.key_in for api_format in API_FORMATS if api_format.key_in
+]
 
 
 def body_key(record: Mapping[str, Any]) -> str | None:
@@ -72,5 +74,5 @@ def format_of(values: Sequence[Any], body: Any, key: str | None, response: Json 
         events = () if "role" in sample.first else map(event_format, sample.entries[:_EVENTS_SAMPLED])
         if found := next(filter(None, chain(events, by_entry)), None):
             return found
-    matches = [wire.recognise(sample) for wire in WIRES]
-    return WIRES[matches.index(max(matches))].name
+    matches = [api_format.recognise(sample) for api_format in API_FORMATS]
+    return API_FORMATS[matches.index(max(matches))].name

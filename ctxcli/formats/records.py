@@ -14,11 +14,11 @@ from ctxcli.formats.envelopes import read_envelope
 from ctxcli.formats.fields import Malformed, expect, identifier, kind_of, optional
 from ctxcli.formats.format import Application
 from ctxcli.formats.recognise import body_of, entries_key, format_of, is_message
-from ctxcli.formats.registry import FORMATS, WIRES, wire_of
+from ctxcli.formats.registry import API_FORMATS, FORMATS, api_format_of
 from ctxcli.formats.unsupported import refusal
 
 _ID_KEYS = ("id", "conversation_id", "session_id", "custom_id", "uuid")
-_BY_KEY = {wire.key: wire for wire in WIRES}
+_BY_KEY = {api_format.key: api_format for api_format in API_FORMATS}
 EXPECTED = 'Expected messages such as {"role": "user", "content": "..."}, or a record such as {"messages": [...]}.'
 _HOLDERS = ("body", "request", "params", "kwargs", "metadata", "labels", "requestMetadata")
 
@@ -66,8 +66,8 @@ def _read(
     key = entries_key(body)
     entries.values = _entries_in(value, body, key, entries)
     name = format or format_of(entries.values, body, key, exchanges.response_of(record))
-    reader, wire = FORMATS[name], wire_of(name)
-    id, model = identifier(record, *_ID_KEYS), optional(body, wire.model_key or "model", str)
+    reader, api_format = FORMATS[name], api_format_of(name)
+    id, model = identifier(record, *_ID_KEYS), optional(body, api_format.model_key or "model", str)
     user, project, title = user_of(record), project_of(record), identifier(record, "title")
     shape: Literal["array", "record", "request"] = "record" if key else "array"
     agent, session = None, None
@@ -91,8 +91,8 @@ def _read(
             if bills is not None:
                 contexts = [exchanges.as_billed(contexts[0], bills, exchanges.reply_of(record, entries))]
             model = model or exchanges.model_of(record)
-            record = body = wire.request_body(
-                {**exchanges.settings_of(record), **body, wire.model_key or "model": model}, key
+            record = body = api_format.request_body(
+                {**exchanges.settings_of(record), **body, api_format.model_key or "model": model}, key
             )
             shape = "request"
         elif record:
@@ -100,7 +100,7 @@ def _read(
         if shape != "request":
             contexts = split_at_compactions(contexts[0])
     try:
-        envelope = read_envelope(body, wire)
+        envelope = read_envelope(body, api_format)
     except CtxError as error:
         raise Malformed(error.cause) from None
     *earlier, steps = map(pair, contexts)
@@ -135,10 +135,10 @@ def _entries_in(value: Any, body: Json, key: str | None, entries: Entries) -> Se
         if is_message(value):
             raise CtxError("a lone message stands where a whole conversation is expected", entries.place, EXPECTED)
         raise CtxError(f"this is not a conversation, but {described(value)}", entries.place, EXPECTED)
-    held, wire = body.get(key, []), _BY_KEY.get(key)
-    if lone := wire and wire.lone_entry(held):
+    held, api_format = body.get(key, []), _BY_KEY.get(key)
+    if lone := api_format and api_format.lone_entry(held):
         return [lone]
-    if isinstance(held, dict | str) and not wire:
+    if isinstance(held, dict | str) and not api_format:
         return [held] if isinstance(held, str) else list(held.values())
     return expect(held, list, repr(key))
 

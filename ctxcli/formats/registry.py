@@ -4,7 +4,7 @@ from importlib import import_module
 
 from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.formats import traces
-from ctxcli.formats.format import Application, Wire
+from ctxcli.formats.format import ApiFormat, Application
 
 # Each has a `FORMAT`. Applications are asked before APIs. Of two formats that are equally sure, the earlier is chosen.
 _MODULES = (
@@ -31,12 +31,12 @@ _MODULES = (
     "apps.swe_agent",
     "apps.preferences",
 )
-_ALL: list[Wire | Application] = [
+_ALL: list[ApiFormat | Application] = [
     *traces.FORMATS,
     *(import_module(f"{__package__}.{name}").FORMAT for name in _MODULES),
 ]
 FORMATS = {format.name: format for format in _ALL}
-WIRES = [format for format in _ALL if isinstance(format, Wire)]
+API_FORMATS = [format for format in _ALL if isinstance(format, ApiFormat)]
 APPLICATIONS = [format for format in _ALL if isinstance(format, Application)]
 AGENTS = {application.name: application for application in APPLICATIONS if application.is_agent}
 _SHORT_NAMES = {"openai": "openai-chat", "chat": "openai-chat", "responses": "openai-responses"}
@@ -51,6 +51,6 @@ def format_named(name: str) -> str:
     return found
 
 
-def wire_of(name: str) -> Wire:
+def api_format_of(name: str) -> ApiFormat:
     found = FORMATS[name]
-    return found if isinstance(found, Wire) else found.wire
+    return found if isinstance(found, ApiFormat) else found.api_format

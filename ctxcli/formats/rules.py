@@ -9,7 +9,7 @@ from ctxcli.core.transcript import Message, Transcript
 from ctxcli.formats.finding import Finding, Phase, Repair, Request, error, wires_of
 from ctxcli.formats.recognise import body_of, entries_key
 from ctxcli.formats.records import Origin, read_record
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.registry import api_format_of
 from ctxcli.pricing import Model
 
 
@@ -18,15 +18,15 @@ def request_of(transcript: Transcript, model: Model, alternate: bool = False) ->
 
 
 def findings(request: Request) -> Iterator[Finding]:
-    for rule in wire_of(request.transcript.format).rules:
+    for rule in api_format_of(request.transcript.format).rules:
         yield from rule.find(request)
 
 
 def findings_as_written(request: Request, written: Any) -> Iterator[Finding]:
     """The findings on the JSON that was written for this request."""
-    wire = wire_of(request.transcript.format)
+    api_format = api_format_of(request.transcript.format)
     try:
-        read = read_record(written, Origin(request.transcript.id), None if wire.restate else wire.name)
+        read = read_record(written, Origin(request.transcript.id), None if api_format.restate else api_format.name)
     except CtxError as fault:
         yield error("no-messages", fault.cause, "Add a user message.")
     else:
@@ -36,7 +36,7 @@ def findings_as_written(request: Request, written: Any) -> Iterator[Finding]:
 def repaired(request: Request, phase: Phase) -> tuple[Request, list[Repair]]:
     """The request after the repairs of this phase, and those repairs. Each rule sees the work of the ones before."""
     made: list[Repair] = []
-    for rule in wire_of(request.transcript.format).rules:
+    for rule in api_format_of(request.transcript.format).rules:
         found = (finding.repair for finding in rule.find(request)) if rule.repairs == phase else ()
         if repairs := {repair.step: repair for repair in found if isinstance(repair, Repair)}:
             steps = [new for old in request.steps for new in (repairs[old].replacement if old in repairs else [old])]

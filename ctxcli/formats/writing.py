@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ctxcli.core.transcript import Json, Step, Transcript
 from ctxcli.formats.format import Style
 from ctxcli.formats.recognise import body_key, body_of, entries_key, format_of
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.registry import api_format_of
 
 Shape = Literal["array", "record", "request"]
 
@@ -20,24 +20,24 @@ def write(
     model: str | None = None,
 ) -> list[Json] | Json:
     """`max_output` replaces the output limit. `model` goes into a request whose log names none."""
-    shape, wire = shape or transcript.shape, wire_of(transcript.format)
+    shape, api_format = shape or transcript.shape, api_format_of(transcript.format)
     messages = [sent for step in steps for message in step.messages for sent in (*message.ties.unseen, message)]
     body: Json = dict(body_of(transcript.record))
-    key = entries_key(body) or wire.key
+    key = entries_key(body) or api_format.key
     if shape == "request":
-        if wire.restate:
-            wire, messages, body = wire.restate(transcript, messages, body)
-        key, model = wire.key, transcript.model or model
-        named = {wire.model_key: model} if model and wire.model_key else {}
-        body = wire.required | named | wire.request_body(body)
+        if api_format.restate:
+            api_format, messages, body = api_format.restate(transcript, messages, body)
+        key, model = api_format.key, transcript.model or model
+        named = {api_format.model_key: model} if model and api_format.model_key else {}
+        body = api_format.required | named | api_format.request_body(body)
     style = Style(key, keep_metadata, bare=shape == "array", strict=shape == "request", model=transcript.model)
-    written: dict[str, Any] = wire.write(messages, body, style)
+    written: dict[str, Any] = api_format.write(messages, body, style)
     if shape == "array":
         return list(written.get(key, ()))
     body = {name: value for name, value in (body | written).items() if value is not None or name not in written}
     if shape == "request" and isinstance(body.get(key), list):  # plain text for Claude suits either API, given a limit
-        body = wire_of(format_of(body[key], body, key)).required | body
+        body = api_format_of(format_of(body[key], body, key)).required | body
     if max_output is not None:
-        body = wire.with_output_limit(body, max_output)
+        body = api_format.with_output_limit(body, max_output)
     outer = body_key(transcript.record) if shape == "record" else None
     return {**transcript.record, outer: body} if outer else body

@@ -7,7 +7,7 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
 from ctxcli.formats.entries import GROUP_KEYS
 from ctxcli.formats.finding import wires_of
-from ctxcli.formats.registry import format_named, wire_of
+from ctxcli.formats.registry import api_format_of, format_named
 from ctxcli.input.json_values import split_values
 from ctxcli.input.parsing import ReadReport, read_log
 from ctxcli.input.source import Source, files_of, opened
@@ -67,7 +67,7 @@ def _loss_in(log: RawLog, source: Source, output: str | None) -> str | None:
     transcript = read_log(log, source, report)
     if transcript is None or report.skipped or report.cut_off:
         return "a line that is malformed, cut off or without messages would be left out"
-    if transcript.shape == "request" or wire_of(transcript.format).name != transcript.format:
+    if transcript.shape == "request" or api_format_of(transcript.format).name != transcript.format:
         return "it records more than the request that it would become"
     if output == "request" or (output and (output == "record") != (transcript.shape == "record")):
         return f"--output {output} would not keep its fields as they are"

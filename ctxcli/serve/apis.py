@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Json
 from ctxcli.formats.fields import Malformed
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.registry import api_format_of
 
 Purpose = Literal["reply", "count", "compact"]
 
@@ -86,7 +86,7 @@ def read_reply(text: str, route: Route) -> Json | None:
             payloads = (line[5:].strip() for line in text.split("\n")[:-1] if line.startswith("data:"))
             said = [loads(payload) for payload in payloads if payload.startswith("{")]
         if isinstance(said, list) and route.format:
-            said = wire_of(route.format).assemble([event for event in said if isinstance(event, dict)])
+            said = api_format_of(route.format).assemble([event for event in said if isinstance(event, dict)])
     except (ValueError, Malformed):
         return None
     return said if isinstance(said, dict) else None

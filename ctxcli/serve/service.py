@@ -15,7 +15,7 @@ from ctxcli.core.usage import Usage
 from ctxcli.engine.request import TrimResult
 from ctxcli.formats import read_value
 from ctxcli.formats.records import user_of
-from ctxcli.formats.registry import wire_of
+from ctxcli.formats.registry import api_format_of
 from ctxcli.formats.usage import read_usage
 from ctxcli.live import LiveConversations
 from ctxcli.pricing import Model, cache_for
@@ -86,7 +86,7 @@ class TrimService:
 
     def _trim(self, given: Any, call: TrimCall) -> Trimmed:
         route, fields = call.route, set(given) if isinstance(given, dict) else set()
-        if route.format and (key := wire_of(route.format).key) not in fields:
+        if route.format and (key := api_format_of(route.format).key) not in fields:
             if fields and (route.format == "openai-responses" or route.purpose == "count"):
                 return Trimmed()  # a stored prompt needs no input, and Gemini can count a request inside another field
             raise CtxError(f"the body has no {key!r}")

@@ -23,7 +23,7 @@ from ctxcli.formats.fields import (
     without,
 )
 from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error
-from ctxcli.formats.format import Match, Sample, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.media import media_of
 from ctxcli.formats.shared_rules import (
     USUAL_RULES,
@@ -224,7 +224,7 @@ def _parts_in_place(request: Request) -> Iterator[Finding]:
                 yield error("block-role", f"the {message.role} message has a {kind} part", fix, message)
 
 
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="ai-sdk",
     title="AI SDK",
     api="ai-sdk",

@@ -46,7 +46,7 @@ from ctxcli.formats.finding import (
     warning,
     wires_of,
 )
-from ctxcli.formats.format import Match, Sample, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.shared_rules import (
     ALTERNATION,
     empty_messages,
@@ -563,7 +563,7 @@ def _image_sizes(request: Request) -> Iterator[Finding]:
             yield error("images", problem, f"Scale it to at most {edge} on a side.", message)
 
 
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="anthropic",
     title="Anthropic",
     api="anthropic",

@@ -32,7 +32,7 @@ from ctxcli.formats.fields import (
     role_of,
 )
 from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error, wires_of
-from ctxcli.formats.format import Match, Sample, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.media import media_of
 from ctxcli.formats.shared_rules import (
     TOOL_PAIRS,
@@ -305,7 +305,7 @@ def _message_rules(message: Message, model: Model) -> Iterator[Finding]:
         yield error("thinking-signature", "a reasoning block has no signature", fix, message)
 
 
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="bedrock",
     title="Bedrock Converse",
     api="bedrock",

@@ -34,7 +34,7 @@ from ctxcli.formats.fields import (
     without,
 )
 from ctxcli.formats.finding import Finding, Repair, Request, Rule, error, warning
-from ctxcli.formats.format import Match, Sample, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.media import encoded_image, read_media
 from ctxcli.formats.shared_rules import (
     ALTERNATION,
@@ -368,7 +368,7 @@ def _thought_signatures(request: Request) -> Iterator[Finding]:
 
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="openai-chat",
     title="OpenAI chat",
     api="chat",

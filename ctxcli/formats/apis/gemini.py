@@ -32,7 +32,7 @@ from ctxcli.formats.finding import (
     warning,
     wires_of,
 )
-from ctxcli.formats.format import Match, Sample, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.shared_rules import (
     ALTERNATION,
     EMPTY_MESSAGES,
@@ -326,7 +326,7 @@ def _signatures(request: Request) -> Iterator[Finding]:
             yield (warning if model.assumed else error)("thought-signature", problem, fix, step.head)
 
 
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="gemini",
     title="Gemini",
     api="gemini",

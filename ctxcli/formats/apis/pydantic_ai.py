@@ -20,7 +20,7 @@ from ctxcli.formats.fields import (
     optional,
     required,
 )
-from ctxcli.formats.format import Match, Sample, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.media import media_of
 from ctxcli.formats.shared_rules import (
     USUAL_RULES,
@@ -218,7 +218,7 @@ def _with_cache_mark(message: Message, mark: Json) -> Message | None:
     return replace(message, raw=Share(message.raw.turn, [marked]))
 
 
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="pydantic-ai",
     title="Pydantic AI",
     api="pydantic-ai",

@@ -33,7 +33,7 @@ from ctxcli.formats.fields import (
     without,
 )
 from ctxcli.formats.finding import Finding, Request, Rule, error, warning, wires_of
-from ctxcli.formats.format import Match, Sample, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.shared_rules import (
     USUAL_RULES,
     known_roles,
@@ -443,7 +443,7 @@ def _references(request: Request) -> Iterator[Finding]:
             yield error("trigger-position", "the compaction_trigger is not the last item", "Move it there.", message)
 
 
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="openai-responses",
     title="OpenAI Responses",
     api="responses",

@@ -14,7 +14,7 @@ from ctxcli.formats.content import Unanswered, synthetic_id, with_arguments
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import arguments_text, json_text, optional, required, role_of
 from ctxcli.formats.finding import Rule
-from ctxcli.formats.format import Match, Style, Wire
+from ctxcli.formats.format import ApiFormat, Match, Style
 from ctxcli.formats.shared_rules import (
     EMPTY_MESSAGES,
     TOOL_PAIRS,
@@ -81,7 +81,7 @@ def _key_in(body: Mapping[str, Any]) -> str | None:
     return next((key for key in keys if isinstance(body.get(key), list)), None)
 
 
-def _restate(transcript: Transcript, messages: list[Message], body: Json) -> tuple[Wire, list[Message], Json]:
+def _restate(transcript: Transcript, messages: list[Message], body: Json) -> tuple[ApiFormat, list[Message], Json]:
     return chat.FORMAT, _as_chat(messages), {**body, "tools": _chat_tools(transcript)}
 
 
@@ -108,7 +108,7 @@ def _chat_tools(transcript: Transcript) -> list[Json] | None:
     return [{"type": "function", "function": function} for function in functions] or None
 
 
-FORMAT = Wire(
+FORMAT = ApiFormat(
     name="sharegpt",
     title="ShareGPT",
     api="chat",
