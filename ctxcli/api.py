@@ -38,8 +38,7 @@ def count(
     from ctxcli.counting.conversation import full_count
     from ctxcli.pricing import Catalog
     from ctxcli.pricing.catalog import models_in
-    from ctxcli.settings.config import load_config
-    from ctxcli.settings.groups import BillingSettings, ModelSettings, StrategySettings
+    from ctxcli.settings import BillingSettings, ModelSettings, StrategySettings, load_config
 
     refuse_unknown(options, ModelSettings)
     file = load_config(config)
@@ -94,14 +93,14 @@ def replay(
     from ctxcli.pricing.catalog import models_in
     from ctxcli.replaying.plan import Plan, strategies_named
     from ctxcli.replaying.run import replay_transcripts
-    from ctxcli.settings.config import load_config
-    from ctxcli.settings.groups import (
+    from ctxcli.settings import (
         BillingSettings,
         LlmSettings,
         MemorySettings,
         ModelSettings,
         ShapingSettings,
         StrategySettings,
+        load_config,
     )
     from ctxcli.trim_setup import trim_options, with_store_and_summary_model
 
@@ -157,7 +156,7 @@ def _read(conversation: object, id: str = "conversation") -> "Transcript":
 
 
 def _read_many(given: Any) -> list["Transcript"]:
-    from ctxcli.formats.recognise import body_of, entries_key
+    from ctxcli.formats.registry import body_of, entries_key
 
     first = given[0] if isinstance(given, list | tuple) and given else None
     if isinstance(first, list | tuple) or (isinstance(first, dict) and entries_key(body_of(first))):

@@ -25,14 +25,14 @@ from ctxcli.formats.envelopes import read_tools
 from ctxcli.formats.objects import plain_tools, prompt_texts
 from ctxcli.formats.timestamps import read_timestamp
 from ctxcli.pricing import Catalog
-from ctxcli.settings.config import load_config
-from ctxcli.settings.groups import (
+from ctxcli.settings import (
     LlmSettings,
     MemorySettings,
     ModelSettings,
     OutputSettings,
     ShapingSettings,
     StrategySettings,
+    load_config,
 )
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ import pytest
 
 import ctxcli
 from ctxcli.llm import ReplyCache
-from ctxcli.settings import groups
+from ctxcli.settings import InputSettings
 from ctxcli.trim_setup import trim_setup
 from tests.builders import user
 from tests.llm.server import server  # noqa: F401
 from tests.replay.logs import support_chat
 
 HELLO = [user("Hello.")]
-ABOUT_FILES = {"explain", "out", "help", "no_stable", *groups.InputSettings.declared()}
+ABOUT_FILES = {"explain", "out", "help", "no_stable", *InputSettings.declared()}
 
 
 def test_python_takes_every_setting_of_the_command(ctx):

@@ -10,7 +10,7 @@ from ctxcli.cli.output import print_json, warn, warnings_given
 from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
-from ctxcli.settings.groups import InputSettings, ModelSettings, TimeSettings
+from ctxcli.settings import InputSettings, ModelSettings, TimeSettings
 
 
 @command

@@ -10,7 +10,7 @@ from ctxcli.cli.output import print_json, warn
 from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.errors import Status, WarnOnce
-from ctxcli.settings.groups import InputSettings, ModelSettings
+from ctxcli.settings import InputSettings, ModelSettings
 
 
 @command

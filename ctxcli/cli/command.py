@@ -16,14 +16,12 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer.core import TyperCommand
 
-from ctxcli.cli.guarding import guard_for
 from ctxcli.cli.output import warnings_given
-from ctxcli.cli.reading import until_the_end
+from ctxcli.cli.reading import guard_for, until_the_end
 from ctxcli.core.config import Config
 from ctxcli.core.declaration import MAIN_OPTIONS, alternatives
 from ctxcli.core.errors import CtxError, NoInput
-from ctxcli.settings import groups
-from ctxcli.settings.config import load_config
+from ctxcli.settings import ALL, InputSettings, load_config
 
 _OBVIOUS = re.compile(r"; x>=[01]|  \[(x>=[01]|default: no-[\w-]+)\]")  # in what typer adds to an option's help
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
@@ -42,7 +40,7 @@ def as_typed(text: str) -> str:
 
 def setting_flag(name: str, help: str | None = None) -> Any:
     """The option of a declared setting. A command in which it means something more gives its own `help`."""
-    declared = groups.ALL[name]
+    declared = ALL[name]
     kinds = alternatives(declared.type)
     kind, word = kinds[0], name.replace("_", "-")
     checks: dict[str, Any] = {"min": declared.least, "max": declared.most}
@@ -151,7 +149,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             given |= {key: value for key, value in context.obj.flags.items() if key in _file_only(group)}
             values[name] = context.obj if group is Config else group(**given)
         try:
-            reading = next((group for group in values.values() if isinstance(group, groups.InputSettings)), None)
+            reading = next((group for group in values.values() if isinstance(group, InputSettings)), None)
             with guard_for(flags, reading, context.obj).running(), until_the_end:
                 _set_zone_and_currency(flags, context.obj)
                 function(**values)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ctxcli.cli.command import ModelName, flag, setting_flag
 from ctxcli.cli.output import tell, warn
 from ctxcli.core.config import Config
-from ctxcli.settings.groups import BillingSettings
+from ctxcli.settings import BillingSettings
 
 if TYPE_CHECKING:
     from ctxcli.engine.settings import Settings

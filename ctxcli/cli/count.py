@@ -13,7 +13,7 @@ from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.settings.groups import BillingSettings, InputSettings, ModelSettings, TimeSettings
+from ctxcli.settings import BillingSettings, InputSettings, ModelSettings, TimeSettings
 
 if TYPE_CHECKING:
     from ctxcli.core.transcript import Json

@@ -10,7 +10,7 @@ import typer
 from ctxcli.cli.command import command, flag
 from ctxcli.cli.show import original_in
 from ctxcli.core.errors import CtxError
-from ctxcli.settings.groups import InputSettings
+from ctxcli.settings import InputSettings
 
 
 @command

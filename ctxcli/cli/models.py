@@ -12,7 +12,7 @@ from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.settings.groups import BillingSettings, InputSettings, ModelSettings
+from ctxcli.settings import BillingSettings, InputSettings, ModelSettings
 
 if TYPE_CHECKING:
     from ctxcli.counting.fitting import Demand

@@ -16,7 +16,7 @@ from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.settings.groups import (
+from ctxcli.settings import (
     InputSettings,
     LlmSettings,
     MemorySettings,

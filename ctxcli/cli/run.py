@@ -10,7 +10,7 @@ from ctxcli.cli.output import tell
 from ctxcli.cli.serve import StableByDefault, proxy_setup
 from ctxcli.core.config import Config
 from ctxcli.core.declaration import group, setting
-from ctxcli.settings.groups import LlmSettings, MemorySettings, ModelSettings, ServeSettings, ShapingSettings
+from ctxcli.settings import LlmSettings, MemorySettings, ModelSettings, ServeSettings, ShapingSettings
 
 _LARGEST_BODY_MB = 2000  # the provider, and not ctx, should be the one to refuse an agent's request
 

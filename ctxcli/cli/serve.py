@@ -9,7 +9,7 @@ from ctxcli.cli.command import command, setting_flag
 from ctxcli.cli.output import tell, warn
 from ctxcli.core.config import Config
 from ctxcli.core.declaration import group, setting
-from ctxcli.settings.groups import (
+from ctxcli.settings import (
     LlmSettings,
     MemorySettings,
     ModelSettings,

@@ -11,7 +11,7 @@ from ctxcli.cli.command import Paths, command
 from ctxcli.cli.output import warn
 from ctxcli.cli.reading import source_of
 from ctxcli.report.safe import printable
-from ctxcli.settings.groups import InputSettings
+from ctxcli.settings import InputSettings
 
 
 @command

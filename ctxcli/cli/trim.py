@@ -17,7 +17,7 @@ from ctxcli.cli.reading import source_of
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status, WarnOnce
 from ctxcli.core.files import atomic_write, identity
-from ctxcli.settings.groups import (
+from ctxcli.settings import (
     InputSettings,
     LlmSettings,
     MemorySettings,

@@ -12,7 +12,7 @@ from ctxcli.cli.reading import catalog_for, source_of
 from ctxcli.core.config import Config
 from ctxcli.core.currency import with_amounts
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.settings.groups import InputSettings, ModelSettings, ShapingSettings
+from ctxcli.settings import InputSettings, ModelSettings, ShapingSettings
 
 _USUAL_RETENTION = 0.95
 

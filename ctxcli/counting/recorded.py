@@ -16,8 +16,7 @@ from ctxcli.counting.charges import Charge, charges_of
 from ctxcli.counting.result import Bill, Totals, Turn
 from ctxcli.counting.span import Span
 from ctxcli.formats.apps.ledger import BilledIds, Ledger, Response, Tokens, as_usage
-from ctxcli.formats.recognise import agent_of
-from ctxcli.formats.registry import AGENTS
+from ctxcli.formats.registry import AGENTS, agent_of
 from ctxcli.input.batch import usable_cores
 from ctxcli.input.executors import ordered_map
 from ctxcli.input.json_values import parsed_or_none

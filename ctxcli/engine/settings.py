@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ctxcli.settings.groups import ShapingSettings
+from ctxcli.settings import ShapingSettings
 
 if TYPE_CHECKING:
     from ctxcli.engine.agent.tools import ToolTable

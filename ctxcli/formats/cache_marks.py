@@ -8,8 +8,7 @@ from typing import Any
 from ctxcli.core.transcript import Json, Message, Step, Transcript
 from ctxcli.formats.content import MOST_CACHE_MARKS
 from ctxcli.formats.finding import Request
-from ctxcli.formats.recognise import body_key
-from ctxcli.formats.registry import api_format_of
+from ctxcli.formats.registry import api_format_of, body_key
 from ctxcli.formats.turns import Share
 from ctxcli.pricing.families import cache_rule
 

@@ -9,8 +9,7 @@ from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.entries import USAGE_KEYS, Entries, latency_in, number
 from ctxcli.formats.envelopes import asks_for_long_cache
 from ctxcli.formats.fields import Malformed, child, children, identifier, optional
-from ctxcli.formats.recognise import body_of, entries_key
-from ctxcli.formats.registry import API_FORMATS
+from ctxcli.formats.registry import API_FORMATS, body_of, entries_key
 from ctxcli.formats.usage import as_requested
 
 _STREAM_LINES = ("data:", "event:")

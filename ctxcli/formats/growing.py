@@ -12,8 +12,8 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import BROKEN_CHARACTER, whole_characters
 from ctxcli.core.transcript import NO_TIES, Json, Message, Step, Transcript
 from ctxcli.formats.entries import USAGE_KEYS
-from ctxcli.formats.recognise import entries_key, format_of
 from ctxcli.formats.records import Origin, read_record, read_value
+from ctxcli.formats.registry import entries_key, format_of
 
 _CONTENT = attrgetter(*(field.name for field in fields(Message) if field.name != "ties"))
 

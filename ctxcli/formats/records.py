@@ -13,8 +13,7 @@ from ctxcli.formats.entries import Entries
 from ctxcli.formats.envelopes import read_envelope
 from ctxcli.formats.fields import Malformed, expect, identifier, kind_of, optional
 from ctxcli.formats.format import Application
-from ctxcli.formats.recognise import body_of, entries_key, format_of, is_message
-from ctxcli.formats.registry import API_FORMATS, FORMATS, api_format_of
+from ctxcli.formats.registry import API_FORMATS, FORMATS, api_format_of, body_of, entries_key, format_of, is_message
 from ctxcli.formats.unsupported import refusal
 
 _ID_KEYS = ("id", "conversation_id", "session_id", "custom_id", "uuid")

@@ -7,9 +7,8 @@ from typing import Any
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Message, Transcript
 from ctxcli.formats.finding import Finding, Phase, Repair, Request, error, wires_of
-from ctxcli.formats.recognise import body_of, entries_key
 from ctxcli.formats.records import Origin, read_record
-from ctxcli.formats.registry import api_format_of
+from ctxcli.formats.registry import api_format_of, body_of, entries_key
 from ctxcli.pricing import Model
 
 

@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from ctxcli.core.transcript import Json, Step, Transcript
 from ctxcli.formats.format import Style
-from ctxcli.formats.recognise import body_key, body_of, entries_key, format_of
-from ctxcli.formats.registry import api_format_of
+from ctxcli.formats.registry import api_format_of, body_key, body_of, entries_key, format_of
 
 Shape = Literal["array", "record", "request"]
 

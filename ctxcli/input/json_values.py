@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import MAX_DEPTH, TOO_DEEP, loads, parse
-from ctxcli.formats.recognise import kind_of_value
+from ctxcli.formats.registry import kind_of_value
 from ctxcli.input.source import CHUNK, ENCODING_HINT
 
 MAX_RECORD = 128 << 20

@@ -14,9 +14,8 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
 from ctxcli.formats.apps.ledger import BilledIds
 from ctxcli.formats.format import Application
-from ctxcli.formats.recognise import agent_of
 from ctxcli.formats.records import Origin, read_record
-from ctxcli.formats.registry import AGENTS
+from ctxcli.formats.registry import AGENTS, agent_of
 from ctxcli.input.json_values import parsed_or_none
 from ctxcli.input.spill import scratch_database
 from ctxcli.input.splitting import RawLog

@@ -12,9 +12,8 @@ from ctxcli.core.transcript import LogFields
 from ctxcli.formats.apps import litellm
 from ctxcli.formats.columns import NoHeader, TableNames
 from ctxcli.formats.fields import Malformed, expect
-from ctxcli.formats.recognise import Kind, kind_of_value
 from ctxcli.formats.records import EXPECTED, described
-from ctxcli.formats.registry import AGENTS
+from ctxcli.formats.registry import AGENTS, Kind, kind_of_value
 from ctxcli.formats.tables import Table
 from ctxcli.formats.traces import trace_format
 from ctxcli.formats.unsupported import refusal

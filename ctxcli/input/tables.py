@@ -16,7 +16,7 @@ from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
 from ctxcli.formats.apps.litellm import is_spend_log
 from ctxcli.formats.columns import TableNames, cell_text, holds_messages
-from ctxcli.formats.recognise import kind_of_value
+from ctxcli.formats.registry import kind_of_value
 from ctxcli.formats.tables import Table
 from ctxcli.formats.unsupported import refusal
 from ctxcli.input.json_values import MAX_RECORD, RawValue, parsed_or_none

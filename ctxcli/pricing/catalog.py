@@ -16,7 +16,7 @@ from ctxcli.pricing.families import bare_name, family_of, is_local, limits
 from ctxcli.pricing.listing import listing_of
 from ctxcli.pricing.model import Model
 from ctxcli.pricing.rates import Listing, Period, Rates
-from ctxcli.settings.groups import ModelSettings
+from ctxcli.settings import ModelSettings
 
 _FOLLOW_TOKEN_PRICES = ("output_reasoning", "marked_cache_read")
 _DEFAULTS = {"chat": "gpt-4o", "responses": "gpt-4o", "anthropic": "claude-sonnet-4-6", "gemini": "gemini-3.5-flash"}

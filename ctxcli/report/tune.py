@@ -13,7 +13,7 @@ from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
 from ctxcli.report.figures import counted, money, price
 from ctxcli.report.replay_summary import against, dearer_models, label, model_names, price_warnings, share, too_small
 from ctxcli.report.safe import excerpt
-from ctxcli.settings.config import is_setting
+from ctxcli.settings import is_setting
 
 _NAME = "tuned"
 

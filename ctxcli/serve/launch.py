@@ -25,7 +25,7 @@ from ctxcli.serve.log import make_folder
 from ctxcli.serve.proxy import Proxy
 from ctxcli.serve.server import Server, collect_garbage_often
 from ctxcli.serve.upstream import Upstream, upstream_url
-from ctxcli.settings.groups import ServeSettings
+from ctxcli.settings import ServeSettings
 from ctxcli.trim_setup import TrimSetup
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ from ctxcli.serve.ledger import Ledger
 from ctxcli.serve.log import make_folder
 from ctxcli.serve.service import TrimCall, Trimmed, TrimService
 from ctxcli.serve.upstream import Unreachable, Upstream, end_to_end, next_chunk, start_and_error
-from ctxcli.settings.groups import ServeSettings
+from ctxcli.settings import ServeSettings
 from ctxcli.trim_setup import TrimSetup
 from ctxcli.version import __version__
 

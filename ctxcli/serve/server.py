@@ -18,7 +18,7 @@ from ctxcli.serve.activity import Activity
 from ctxcli.serve.guards import is_loopback
 from ctxcli.serve.proxy import Proxy
 from ctxcli.serve.upstream import LONGEST_HEADER, Upstream, upstream_url
-from ctxcli.settings.groups import ServeSettings
+from ctxcli.settings import ServeSettings
 from ctxcli.trim_setup import TrimSetup
 
 _DRAIN_SECONDS = 600

@@ -12,7 +12,7 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.usage import Usage
 from ctxcli.engine.services import SummaryRequest
 from ctxcli.llm import ModelSummarizer, ReplyCache, Tally, connect, endpoint
-from ctxcli.settings.groups import LlmSettings, ShapingSettings
+from ctxcli.settings import LlmSettings, ShapingSettings
 from ctxcli.trim_setup import trim_options
 from tests.llm.server import DROP, HANG, TRICKLE, Response, completion, refusal
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ctxcli.cli.comparing import given
-from ctxcli.settings.groups import MemorySettings
+from ctxcli.settings import MemorySettings
 from tests.llm.server import USAGE
 from tests.replay.logs import support_chat
 

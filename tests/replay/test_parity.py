@@ -12,7 +12,7 @@ from ctxcli.core.config import Config
 from ctxcli.engine.strategies import PRESETS
 from ctxcli.replaying.conversation import Conversation
 from ctxcli.replaying.plan import Plan
-from ctxcli.settings.groups import ShapingSettings, StrategySettings
+from ctxcli.settings import ShapingSettings, StrategySettings
 from ctxcli.trim_setup import trim_options
 from tests.builders import SAMPLES, jsonl
 from tests.replay.logs import row_of, support_chat

@@ -1,15 +1,23 @@
-"""Every setting that commands, `ctx.toml` and Python share. To add one, add a field to its group."""
+"""Every setting that commands, `ctx.toml` and Python share, and the reading of that file.
+
+To add a setting, add a field to its group.
+"""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS, TIMEOUT_SECONDS
+from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS, TIMEOUT_SECONDS, Config
 from ctxcli.core.declaration import MAIN_OPTIONS, Group, group, setting
 from ctxcli.core.errors import CtxError, unknown_name
+from ctxcli.core.files import read_text
 
 _CACHE_MODES = ("auto", "on", "off")
+VERSION = 1  # of ctx.toml
+
+_TABLES = [field.name for field in fields(Config) if field.name not in ("path", "flags", "named")]
 
 
 @group(MAIN_OPTIONS)
@@ -183,3 +191,42 @@ class ServeSettings(Group):
 
 
 ALL = {name: declared for kind in Group.__subclasses__() for name, declared in kind.declared().items()}
+_KEYS = {name: setting.file for name, setting in ALL.items() if setting.file != "never"}
+
+
+def is_setting(name: str) -> bool:
+    """Whether a project's `ctx.toml` can set the flag of this name."""
+    return _KEYS.get(name) == "any"
+
+
+def load_config(named: str | Path | None = None) -> Config:
+    """The named file, else the nearest `ctx.toml` from the working folder upward."""
+    if not isinstance(named, str | Path | None):
+        raise CtxError(f"config must be a path, not {type(named).__name__}")
+    candidates = (folder / "ctx.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    path = next((candidate for candidate in candidates if candidate.is_file()), None) if named is None else Path(named)
+    if path is None:
+        return Config()
+    place = str(path)
+    values = {key.lower().replace("-", "_"): value for key, value in _parse(path).items()}
+    if (version := values.pop("version", VERSION)) != VERSION:
+        raise CtxError(f"its version is {version!r}, and this ctx reads version {VERSION}", place, "Upgrade ctx.")
+    for key, value in values.items():
+        if _KEYS.get(key) == "named" and named is None:
+            hint = f"Pass --{key.replace('_', '-')}, or name the file with --config."
+            raise CtxError(f"a project's ctx.toml cannot set {key}", place, hint)
+        if key not in (*_TABLES, *_KEYS):
+            raise unknown_name("setting", key, (*_TABLES, *_KEYS), place)
+        if key in _TABLES and not isinstance(value, dict):
+            raise CtxError(f"{key} must be a table", place, f"Start it with a [{key}] heading.")
+    tables = {name: values.pop(name, {}) for name in _TABLES}
+    return Config(place, values, named is not None, **tables)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise CtxError(f"it is not valid TOML: {error}", str(path)) from error

@@ -1,1 +1,0 @@
-"""What users can set, from flags, variables, `ctx.toml` and Python keywords."""
