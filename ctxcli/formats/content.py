@@ -1,6 +1,6 @@
 """Message content, a string or a list of parts: reading it, and patching it to match an edited message."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,7 +17,27 @@ MOST_CACHE_MARKS = 4  # in one request, at every provider that has them
 EMPTY_BUT_VALID = ("",)  # as a message's `opaque`, it keeps an empty message from being taken for a fault
 UNMATCHED = f"{SYNTHETIC}unmatched"  # the call id of a result that has no id and finds no call
 
-PartKind = Literal["text", "reasoning", "call", "media", "other"]
+# Each API has a table, `PARTS`, of what its types of message part are. A type that is not in it is "anchored".
+PartKind = Literal[
+    "text",
+    "reasoning",
+    "media",
+    "call",  # of a function, which the client runs
+    "result",
+    "action",  # a call of a tool that the API defines and the client runs, such as a shell
+    "action_result",
+    "either_side_action",  # its own fields say whether the client or the provider runs it
+    "hosted_call",  # the provider runs it
+    "hosted_result",
+    "other",  # it is passed on unread, and counts as its JSON
+    "anchored",  # likewise, but it may change the request's tools or settings, so its message is never dropped
+    "detail",  # it only says something about the part or the message that it is in
+]
+
+
+def part_table(names: Mapping[PartKind, str]) -> dict[str, PartKind]:
+    """Each type's kind, from the types of each kind with spaces between them."""
+    return {name: kind for kind, listed in names.items() for name in listed.split()}
 
 
 @dataclass(slots=True)

@@ -141,3 +141,17 @@ def test_langchain_call_listed_twice_is_one_call():
     reply = transcript.steps[2].head
     assert (len(reply.calls), reply.texts, reply.opaque) == (1, ("Checking.",), ())
     assert (transcript.model, bills(transcript)) == ("gpt-4o-mini", [(40, 7)])
+
+
+@pytest.mark.parametrize(
+    ("part", "texts", "media"),
+    [
+        ({"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Rules"}}, ("Rules",), 0),
+        ({"image": {"format": "png", "source": {"bytes": "iVBORw0KGgo="}}}, (), 1),
+        ({"inline_data": {"mime_type": "image/png", "data": "iVBORw0KGgo="}}, (), 1),
+        ({"type": "image-url", "url": "https://example.com/a.png"}, (), 1),
+    ],
+)
+def test_a_frameworks_message_can_hold_any_apis_parts(part, texts, media):
+    (message,) = read_value([{"type": "human", "content": [part]}]).messages
+    assert (message.texts, len(message.media)) == (texts, media)

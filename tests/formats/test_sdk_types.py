@@ -53,24 +53,20 @@ def test_the_validator_refuses_what_the_types_do():
 
 
 def test_every_responses_item_is_decided():
-    calls = responses.CLIENT_CALLS | responses.EITHER_SIDE_CALLS
-    assert ITEMS.keys() - calls - responses.RESULTS - responses.MODEL_ITEMS - responses.ANCHORED_ITEMS == set()
+    assert ITEMS.keys() - responses.PARTS.keys() == set()
 
 
 def test_every_anthropic_block_is_decided():
-    tools = anthropic.CLIENT_TOOL_BLOCKS | anthropic.SERVER_CALLS | anthropic.SERVER_RESULTS
-    assert BLOCKS.keys() - tools - anthropic.CONTENT_BLOCKS - anthropic.ANCHORED_BLOCKS == set()
+    assert BLOCKS.keys() - anthropic.PARTS.keys() == set()
 
 
 def test_every_gemini_field_is_decided():
-    fields = {name.replace("_", "") for name in genai.Part.model_fields}
-    assert fields - gemini.CONTENT_FIELDS - gemini.SERVER_TOOL_FIELDS - gemini.DETAIL_FIELDS == set()
+    assert set(map(gemini.plain_name, genai.Part.model_fields)) - gemini.PARTS.keys() == set()
 
 
 @pytest.mark.parametrize("shape", ["ContentBlock", "SystemContentBlock", "ToolResultContentBlock"])
 def test_every_converse_block_is_decided(shape):
-    decided = bedrock.MEDIA_BLOCKS | bedrock.READ_BLOCKS | bedrock.OPAQUE_BLOCKS | bedrock.ANCHORED_BLOCKS
-    assert CONVERSE.shape_for(shape).members.keys() - decided == set()
+    assert CONVERSE.shape_for(shape).members.keys() - bedrock.PARTS.keys() == set()
 
 
 @pytest.mark.parametrize(
@@ -110,13 +106,15 @@ def test_a_responses_item_survives_or_goes_with_its_pair(kind):
     trimmed = ctxcli.trim(request, max_tokens=350)
     assert_valid("openai-responses", trimmed)
     kept = [item for item in items[:-1] if item in trimmed["input"]]
-    assert kept == items[:-1] if kind in responses.ANCHORED_ITEMS else kept in ([], items[:-1])
+    assert kept == items[:-1] if responses.PARTS[kind] == "anchored" else kept in ([], items[:-1])
 
 
-@pytest.mark.parametrize("kind", sorted(responses.CLIENT_CALLS | responses.EITHER_SIDE_CALLS))
+@pytest.mark.parametrize(
+    "kind", [name for name, kind in responses.PARTS.items() if kind in ("call", "action", "either_side_action")]
+)
 def test_a_placeholder_has_the_type_that_answers_its_call(kind):
     call, output, _ = item_with_its_pair(kind)
-    call |= {"execution": "client"} if kind in responses.EITHER_SIDE_CALLS else {}
+    call |= {"execution": "client"} if responses.PARTS[kind] == "either_side_action" else {}
     request = request_of("openai-responses", "ask", "ask")
     request["input"].insert(1, call)
     trimmed = ctxcli.trim(request)
@@ -125,14 +123,14 @@ def test_a_placeholder_has_the_type_that_answers_its_call(kind):
     assert added == ([] if kind.startswith("video_") else [output["type"]])
 
 
-@pytest.mark.parametrize("kind", sorted(BLOCKS.keys() - anthropic.CLIENT_TOOL_BLOCKS))
+@pytest.mark.parametrize("kind", sorted(BLOCKS.keys() - {"tool_use", "tool_result"}))
 def test_an_anthropic_block_is_never_altered(kind):
     request, block = request_of("anthropic", "ask", "reply", *EXCHANGES, "ask"), example(BLOCKS[kind])
     request["messages"][1]["content"] = [block]
     assert ctxcli.trim(request) == request
     trimmed = ctxcli.trim(request, max_tokens=400)
     assert_valid("anthropic", trimmed)
-    assert (request["messages"][1] in trimmed["messages"]) == (kind in anthropic.ANCHORED_BLOCKS)
+    assert (request["messages"][1] in trimmed["messages"]) == (anthropic.PARTS[kind] == "anchored")
 
 
 @pytest.mark.parametrize("format", ["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock", "pydantic-ai"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning, Role
 from ctxcli.formats.apis.responses import Instructions, read_instructions
-from ctxcli.formats.content import Content, PartKind, as_parts, is_text, with_arguments
+from ctxcli.formats.content import Content, PartKind, as_parts, is_text, part_table, with_arguments
 from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     Malformed,
@@ -31,8 +31,17 @@ from ctxcli.formats.shared_rules import (
 )
 from ctxcli.formats.turns import Share, content_of, logged_turn, one_turn, turn_of, with_distant_results
 
-_TOOL_PARTS = field_names("tool-call tool-result tool-approval-request tool-approval-response")
-_MEDIA_PARTS = field_names("image file media image-data image-url image-file-id file-data file-url file-id")
+PARTS = part_table(
+    {
+        "text": "text",
+        "reasoning": "reasoning redacted-reasoning",
+        "media": "image file media image-data image-url image-file-id file-data file-url file-id",
+        "call": "tool-call",
+        "result": "tool-result",
+        "other": "tool-approval-request tool-approval-response",
+    }
+)
+_TOOL_PARTS = {name for name in PARTS if name.startswith("tool-")}
 _OPTIONS = ("providerOptions", "experimental_providerMetadata")
 _MESSAGE_KEYS = frozenset({"role", "content", *_OPTIONS})
 _FIELDS = field_names(
@@ -76,8 +85,7 @@ def read(entries: Entries, body: Json) -> list[Message]:
 def _sort(part: Any) -> PartKind:
     if isinstance(part, str) or is_text(expect(part, dict, "a content part")):
         return "text"
-    kinds: dict[str, PartKind] = {"reasoning": "reasoning", "redacted-reasoning": "reasoning", "tool-call": "call"}
-    return "media" if (kind := str(part.get("type"))) in _MEDIA_PARTS else kinds.get(kind, "other")
+    return PARTS.get(str(part.get("type")), "anchored")
 
 
 def _read_said(turn: Json, role: Role, line: int, log: LogFields) -> Message:

@@ -18,6 +18,7 @@ from ctxcli.formats.content import (
     fresh,
     is_text,
     mark_in,
+    part_table,
     patched,
     with_arguments,
     with_mark,
@@ -71,21 +72,21 @@ from ctxcli.formats.turns import (
 )
 from ctxcli.pricing.families import family_of
 
-# Every type of block, by how it is handled. One that is not listed is anchored.
-CONTENT_BLOCKS = field_names("text image document search_result container_upload thinking redacted_thinking")
-CLIENT_TOOL_BLOCKS = field_names("tool_use tool_result")
-SERVER_CALLS = field_names("server_tool_use mcp_tool_use")
-SERVER_RESULTS = field_names(
-    "web_search_tool_result web_fetch_tool_result advisor_tool_result code_execution_tool_result mcp_tool_result "
-    "bash_code_execution_tool_result text_editor_code_execution_tool_result"
+PARTS = part_table(
+    {
+        "text": "text",
+        "reasoning": "thinking redacted_thinking",
+        "media": "image document",
+        "call": "tool_use",
+        "result": "tool_result",
+        "hosted_call": "server_tool_use mcp_tool_use",
+        "hosted_result": "web_search_tool_result web_fetch_tool_result advisor_tool_result code_execution_tool_result "
+        "mcp_tool_result bash_code_execution_tool_result text_editor_code_execution_tool_result",
+        "other": "search_result container_upload",
+        "anchored": "compaction tool_addition tool_removal tool_search_tool_result mcp_tool_listing fallback",
+    }
 )
-ANCHORED_BLOCKS = field_names("compaction tool_addition tool_removal tool_search_tool_result mcp_tool_listing fallback")
-
-_OWN_BLOCKS = (CONTENT_BLOCKS | CLIENT_TOOL_BLOCKS | SERVER_CALLS | SERVER_RESULTS | ANCHORED_BLOCKS) - {
-    "text",
-    "image",
-    "document",
-}
+_OWN_BLOCKS = PARTS.keys() - {"text", "image", "document"}
 _MESSAGE_KEYS = field_names("role content clear_at output_config")
 _FIELDS = field_names(
     "model temperature top_p stream metadata service_tier tools tool_choice messages system max_tokens stop_sequences "
@@ -166,15 +167,15 @@ def _add_block(block: Any, role: str, content: Content) -> None:
     if kind == "tool_use" and role == "assistant":
         arguments = arguments_text(block.get("input"))
         content.calls.append(Call(required(block, "id", str), required(block, "name", str), arguments))
-    elif kind in CONTENT_BLOCKS or kind in CLIENT_TOOL_BLOCKS or is_text(block):
-        content.add_part(block)
-    elif kind in SERVER_CALLS or kind in SERVER_RESULTS:
+    elif PARTS.get(kind) in ("hosted_call", "hosted_result"):
         content.add_opaque(without(block, "cache_control"))
+    elif PARTS.get(kind, "anchored") != "anchored" or is_text(block):
+        content.add_part(block)
     else:
         content.add_anchored(without(block, "cache_control", "encrypted_content", "signature"))
     if kind not in ("text", "thinking"):
         caller = child(block, "caller").get("tool_id")
-        content.link(block.get("id") if kind in SERVER_CALLS else block.get("tool_use_id"), caller)
+        content.link(block.get("id") if PARTS.get(kind) == "hosted_call" else block.get("tool_use_id"), caller)
 
 
 def _read_result(block: Json, turn: Json, line: int, log: LogFields) -> Message:
@@ -480,7 +481,7 @@ def _server_pairs(request: Request) -> Iterator[Finding]:
             if needed and str(needed) not in called:
                 problem = f"a {kind[:40]} block refers to the server call {str(needed)[:80]!r}, which is not before it"
                 yield error("orphan-result", problem, "Restore that call, or remove the block.", message)
-            if kind in SERVER_CALLS:
+            if PARTS.get(kind) == "hosted_call":
                 called.add(str(block.get("id")))
 
 
@@ -499,7 +500,7 @@ def _ending(request: Request) -> Iterator[Finding]:
     step, model = request.steps[-1], request.model
     last = step.messages[-1]
     closing = str(blocks[-1].get("type")) if last.role == "assistant" and (blocks := blocks_of(last)) else ""
-    if closing in SERVER_CALLS or closing.endswith("_tool_result") or closing == "compaction":
+    if PARTS.get(closing) == "hosted_call" or closing.endswith("_tool_result") or closing == "compaction":
         return  # the server paused its turn, which is sent back as it is
     prefill = error if _is_sent(request) else warning
     if last.role == "assistant" and model.provider == "anthropic" and model.family.version >= _NO_PREFILL_FROM:

@@ -16,7 +16,7 @@ from ctxcli.formats.apis.anthropic import (
     system_messages,
 )
 from ctxcli.formats.apis.chat import function_names
-from ctxcli.formats.content import Content, PartKind, as_parts, text_part, with_arguments
+from ctxcli.formats.content import Content, PartKind, as_parts, part_table, text_part, with_arguments
 from ctxcli.formats.entries import Entries, number, refuse_stray_text
 from ctxcli.formats.fields import (
     Malformed,
@@ -54,13 +54,19 @@ from ctxcli.formats.turns import (
 )
 from ctxcli.pricing import Model
 
-# Every kind of block, by how it is handled. One that is not listed is anchored.
-MEDIA_BLOCKS = field_names("image document video audio")
-READ_BLOCKS = field_names("text json toolUse toolResult reasoningContent cachePoint")
-OPAQUE_BLOCKS = field_names("guardContent citationsContent searchResult")
-ANCHORED_BLOCKS = field_names("toolAddition toolRemoval")
-
-_OWN_BLOCKS = (READ_BLOCKS | OPAQUE_BLOCKS | ANCHORED_BLOCKS) - {"text", "json"}
+PARTS = part_table(
+    {
+        "text": "text json",
+        "reasoning": "reasoningContent",
+        "media": "image document video audio",
+        "call": "toolUse",
+        "result": "toolResult",
+        "other": "guardContent citationsContent searchResult",
+        "anchored": "toolAddition toolRemoval",
+        "detail": "cachePoint",
+    }
+)
+_OWN_BLOCKS = {name for name, kind in PARTS.items() if kind not in ("text", "media")}
 _MESSAGE_KEYS = field_names("role content")
 _OWN_FIELDS = field_names(
     "modelId inferenceConfig toolConfig guardrailConfig projectIdentifier additionalModelRequestFields promptVariables "
@@ -77,7 +83,7 @@ def _recognise(sample: Sample) -> Match:
         return Match.NO
     if sample.part_fields & _OWN_BLOCKS or sample.body.keys() & _OWN_FIELDS or "stopReason" in sample.response:
         return Match.CERTAIN
-    media = (part.get(kind) for kind in sample.part_fields & MEDIA_BLOCKS for part in sample.parts)
+    media = (part.get(kind) for kind in sample.part_fields if PARTS.get(kind) == "media" for part in sample.parts)
     is_own = isinstance(sample.body.get("system"), list) or any(isinstance(m, dict) and "source" in m for m in media)
     return Match.BY_MESSAGES if is_own and "model" not in sample.body else Match.NO
 
@@ -128,7 +134,7 @@ def _collected(blocks: Any, role: str = "") -> Content:
     content = Content()
     for block in as_parts(blocks):
         kind = _kind(block)
-        held = child(block, kind) if kind in MEDIA_BLOCKS | {"toolUse", "toolResult", "reasoningContent"} else {}
+        held = child(block, kind) if PARTS.get(kind) in ("media", "call", "result", "reasoning") else {}
         if kind == "text":
             content.texts.append(block if isinstance(block, str) else required(block, "text", str))
         elif kind == "json":
@@ -144,7 +150,7 @@ def _collected(blocks: Any, role: str = "") -> Content:
         elif _sort(block) == "media":
             data = _bytes_of(child(held, "source").get("bytes"))
             content.media.append(media_of(kind, data))
-        elif kind in OPAQUE_BLOCKS | MEDIA_BLOCKS | {"toolUse", "toolResult"}:
+        elif _sort(block) in ("other", "call", "result"):
             content.add_opaque(block)
         elif kind != "cachePoint":
             content.add_anchored(block)
@@ -162,10 +168,9 @@ def _bytes_of(blob: Any) -> str:
 
 def _sort(block: Any) -> PartKind:
     kind = _kind(block)
-    if kind in MEDIA_BLOCKS:  # a document given as text has words to count
-        return "other" if child(child(block, kind), "source").keys() & {"text", "content"} else "media"
-    kinds: dict[str, PartKind] = {"text": "text", "json": "text", "reasoningContent": "reasoning", "toolUse": "call"}
-    return kinds.get(kind, "other")
+    if PARTS.get(kind) == "media" and child(child(block, kind), "source").keys() & {"text", "content"}:
+        return "other"  # a document given as text has words to count
+    return PARTS.get(kind, "anchored")
 
 
 def _settings(body: Json) -> Json:

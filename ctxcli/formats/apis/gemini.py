@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ctxcli.core.transcript import SYNTHETIC, Call, Json, Message, Reasoning
-from ctxcli.formats.content import UNMATCHED, Content, Unanswered, as_parts, synthetic_id, with_arguments
+from ctxcli.formats.content import UNMATCHED, Content, Unanswered, as_parts, part_table, synthetic_id, with_arguments
 from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     append_text,
@@ -65,12 +65,18 @@ _FIELDS = field_names(
     "system_instruction generationConfig generation_config cachedContent cached_content"
 )
 
-# Every field of a part, in lower case and without underscores. A part with no known content is anchored.
-CONTENT_FIELDS = field_names("text inlinedata filedata functioncall functionresponse audiotranscription")
-SERVER_TOOL_FIELDS = field_names("executablecode codeexecutionresult toolcall toolresponse")
-DETAIL_FIELDS = field_names(
-    "thought thoughtsignature mediaresolution mediaprocessing partmetadata videometadata speechmetadata "
-    "documentmetadata spreadsheetmetadata audiometadata imagemetadata"
+PARTS = part_table(  # a part's fields, as `plain_name` spells them
+    {
+        "text": "text",
+        "media": "inlinedata filedata",
+        "call": "functioncall",
+        "result": "functionresponse",
+        "hosted_call": "executablecode toolcall",
+        "hosted_result": "codeexecutionresult toolresponse",
+        "other": "audiotranscription",
+        "detail": "thought thoughtsignature mediaresolution mediaprocessing partmetadata videometadata speechmetadata "
+        "documentmetadata spreadsheetmetadata audiometadata imagemetadata",
+    }
 )
 
 
@@ -88,10 +94,10 @@ def _lone_entry(contents: Any) -> Json | None:
 
 
 def _is_part(value: Any) -> bool:
-    return isinstance(value, dict) and len(value) == 1 and _plain_name(*value) in ("text", "inlinedata", "filedata")
+    return isinstance(value, dict) and len(value) == 1 and PARTS.get(plain_name(*value)) in ("text", "media")
 
 
-def _plain_name(key: object) -> str:
+def plain_name(key: object) -> str:
     return str(key).replace("_", "").lower()
 
 
@@ -176,12 +182,13 @@ def _add_part(part: Any, content: Content) -> None:
     if not isinstance(part, dict) or part.get("text") is not None:
         content.add_part(part)
         return
-    held = {_plain_name(key): value for key, value in part.items() if value is not None}
-    if held.keys() & CONTENT_FIELDS or part.get("thought"):
+    held = {plain_name(key): value for key, value in part.items() if value is not None}
+    kinds = {key: PARTS.get(key, "anchored") for key in held}
+    if {"text", "media", "call", "result", "other"}.intersection(kinds.values()) or part.get("thought"):
         content.add_part(part)
-    elif served := held.keys() & SERVER_TOOL_FIELDS:
+    elif served := [key for key, kind in kinds.items() if kind in ("hosted_call", "hosted_result")]:
         content.add_opaque(without(part, *SIGNATURE)).link(*(child(held, key).get("id") for key in sorted(served)))
-    elif held.keys() - DETAIL_FIELDS:
+    elif "anchored" in kinds.values():
         content.add_anchored(without(part, *SIGNATURE))
 
 

@@ -15,6 +15,7 @@ from ctxcli.formats.content import (
     fresh,
     is_text,
     mark_in,
+    part_table,
     patched,
     with_arguments,
     with_mark,
@@ -41,24 +42,30 @@ from ctxcli.formats.shared_rules import (
 from ctxcli.formats.turns import linked, with_distant_results
 from ctxcli.formats.unsupported import INTERACTION_FIELDS
 
-# Every type of item, by how it is handled. One that is not listed is anchored.
-CLIENT_CALLS = field_names("function_call custom_tool_call computer_call local_shell_call shell_call apply_patch_call")
-EITHER_SIDE_CALLS = field_names("tool_search_call video_metadata_call video_read_call")  # `execution` says who runs it
-RESULTS = frozenset(f"{call}_output" for call in CLIENT_CALLS | EITHER_SIDE_CALLS - {"tool_search_call"})
-RESULTS |= {"tool_search_output", "mcp_approval_response"}
-MODEL_ITEMS = field_names(
-    "message reasoning item_reference file_search_call web_search_call image_generation_call code_interpreter_call "
-    "mcp_call mcp_approval_request program program_output clock_call clock_call_output reasoning_deadline "
-    "current_time_reminder"
+PARTS = part_table(  # its items, and the parts of a message item
+    {
+        "text": "input_text output_text",
+        "reasoning": "reasoning",
+        "media": "input_image input_file",
+        "call": "function_call custom_tool_call",
+        "result": "function_call_output custom_tool_call_output",
+        "action": "computer_call local_shell_call shell_call apply_patch_call",
+        "either_side_action": "tool_search_call video_metadata_call video_read_call",
+        "action_result": "computer_call_output local_shell_call_output shell_call_output apply_patch_call_output "
+        "tool_search_output video_metadata_call_output video_read_call_output mcp_approval_response",
+        "hosted_call": "file_search_call web_search_call image_generation_call code_interpreter_call mcp_call program "
+        "clock_call",
+        "hosted_result": "program_output clock_call_output",
+        "other": "message item_reference mcp_approval_request reasoning_deadline current_time_reminder",
+        "anchored": "configuration_update additional_tools compaction compaction_trigger mcp_list_tools",
+    }
 )
-ANCHORED_ITEMS = field_names("configuration_update additional_tools compaction compaction_trigger mcp_list_tools")
-
-_KNOWN = CLIENT_CALLS | EITHER_SIDE_CALLS | RESULTS | MODEL_ITEMS | ANCHORED_ITEMS
+_MESSAGE_PARTS = {name for name, kind in PARTS.items() if kind in ("text", "media")}
+_ITEMS = PARTS.keys() - _MESSAGE_PARTS
 _TEXT_RESULTS = field_names(
     "function_call_output custom_tool_call_output local_shell_call_output apply_patch_call_output"
 )
 _REPLY_ID_PREFIXES = ("msg_", "rs_", "fc_", "ctc_", "ws_", "fs_", "ci_", "ig_")
-_PARTS = field_names("input_text output_text input_image input_file")
 _MESSAGE_KEYS = field_names("role content status phase")
 _FIELDS = chat.OPENAI_FIELDS | field_names(
     "input instructions background conversation context_management include max_output_tokens max_tool_calls "
@@ -78,7 +85,7 @@ def _is_item(value: Json) -> bool:
     kind = value.get("type")
     if not isinstance(kind, str) or kind == "message":
         return False
-    return kind in _KNOWN or ("role" not in value and kind.endswith(("_call", "_output")))
+    return kind in _ITEMS or ("role" not in value and kind.endswith(("_call", "_output")))
 
 
 def _key_in(body: Mapping[str, Any]) -> str | None:
@@ -109,7 +116,7 @@ def _recognise(sample: Sample) -> Match:
         return Match.CERTAIN if sample.key == "input" else Match.NO
     typed = [entry for entry in sample.entries if "type" in entry] if "type" in sample.fields else []
     is_own = (_is_item(item) or (item["type"] == "message" and item.keys() & {"status", "phase"}) for item in typed)
-    return Match.BY_MESSAGES if sample.part_types & _PARTS or any(is_own) else Match.NO
+    return Match.BY_MESSAGES if sample.part_types & _MESSAGE_PARTS or any(is_own) else Match.NO
 
 
 def type_of(item: Json) -> str:
@@ -175,7 +182,7 @@ class ItemReader:
             refuse_stray_text(item, "content", _MESSAGE_KEYS)
         is_result = self._is_result(item, kind)
         # An item that changes settings is no part of a reply, but nothing parts reasoning from the item after it.
-        in_reply = kind not in ANCHORED_ITEMS and (kind in _KNOWN or kind.endswith("_call"))
+        in_reply = PARTS.get(kind) != "anchored" and (kind in _ITEMS or kind.endswith("_call"))
         if role in (None, "assistant") and not is_result and (in_reply or self._is_reasoning()):
             if role and self.run and type_of(self.run[-1]) == "message":
                 self.finish()
@@ -183,7 +190,7 @@ class ItemReader:
                 self._line, self._log = self._line if self.run else line, log
             self.run.append(item)
             _add_output(item, kind, self._content)
-            if kind in EITHER_SIDE_CALLS and _is_client_call(item):
+            if PARTS.get(kind) == "either_side_action" and _is_client_call(item):
                 self._called.add(item["call_id"])
             return
         self.finish()
@@ -200,9 +207,9 @@ class ItemReader:
 
     def _is_result(self, item: Json, kind: str) -> bool:
         """Whether the client sent this item in answer to the model, as opposed to a hosted tool."""
-        if kind == "tool_search_output" or (kind in RESULTS and kind.startswith("video_")):
+        if kind == "tool_search_output" or (PARTS.get(kind) == "action_result" and kind.startswith("video_")):
             return item.get("execution") == "client" or str(item.get("call_id")) in self._called
-        return kind in RESULTS
+        return PARTS.get(kind) in ("result", "action_result")
 
     def _is_reasoning(self) -> bool:
         return bool(self.run) and type_of(self.run[-1]) == "reasoning"
@@ -218,12 +225,14 @@ class ItemReader:
 
 def _is_client_call(item: Json) -> bool:
     kind = type_of(item)
-    runs_here = kind in CLIENT_CALLS or (kind in EITHER_SIDE_CALLS and item.get("execution") == "client")
+    runs_here = PARTS.get(kind) in ("call", "action") or (
+        PARTS.get(kind) == "either_side_action" and item.get("execution") == "client"
+    )
     return runs_here and bool(item.get("call_id"))
 
 
 def _arguments_in(item: Json) -> tuple[str, ...] | None:
-    if type_of(item) in ("function_call", "custom_tool_call"):
+    if PARTS.get(type_of(item)) == "call":
         return ("arguments" if "arguments" in item else "input",)
     return () if _is_client_call(item) else None
 
@@ -235,7 +244,7 @@ def _add_output(item: Json, kind: str, content: Content) -> None:
     elif kind == "reasoning":
         texts = [optional(part, "text", str) or "" for key in ("summary", "content") for part in children(item, key)]
         content.reasoning.append(Reasoning("\n".join(texts), len(optional(item, "encrypted_content", str) or "")))
-    elif kind in ("function_call", "custom_tool_call"):
+    elif PARTS.get(kind) == "call":
         arguments = arguments_text(item.get("arguments", item.get("input")))
         id, name = required(item, "call_id", str), required(item, "name", str)
         content.calls.append(Call(id, name, arguments, open=item.get("async") is True))
@@ -249,7 +258,7 @@ def _add_output(item: Json, kind: str, content: Content) -> None:
         content.calls = [replace(call, open=True) for call in content.calls]
     else:  # a hosted tool's work; a picture that it made is not text
         content.add_opaque(without(item, "result") if kind == "image_generation_call" else item)
-        content.anchored |= kind not in _KNOWN or kind in ANCHORED_ITEMS or kind == "tool_search_output"
+        content.anchored |= kind not in _ITEMS or PARTS[kind] == "anchored" or kind == "tool_search_output"
         content.link(item.get("call_id"), item.get("id" if kind == "mcp_approval_request" else "approval_request_id"))
     content.link(child(item, "caller").get("caller_id"))
 
@@ -434,7 +443,7 @@ def _references(request: Request) -> Iterator[Finding]:
         on_server = on_server or kind == "item_reference"
         needed = item.get("call_id") if kind in ("program_output", "clock_call_output") else None
         needed = needed or item.get("approval_request_id" if kind == "mcp_approval_response" else "")
-        needed = needed or (child(item, "caller").get("caller_id") if kind in CLIENT_CALLS else None)
+        needed = needed or (child(item, "caller").get("caller_id") if PARTS.get(kind) in ("call", "action") else None)
         if needed and str(needed) not in known and not on_server:
             problem = f"a {kind} item refers to {str(needed)[:80]!r}, which is not before it"
             yield error("orphan-result", problem, "Restore that item, or remove this one.", message)

@@ -9,7 +9,7 @@ from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Call, Json, Message, Role, Transcript
 from ctxcli.formats.apis import chat
 from ctxcli.formats.apis.responses import Instructions, read_instructions
-from ctxcli.formats.apps.as_chat import call_message, function_name, result_message
+from ctxcli.formats.as_chat import call_message, function_name, result_message
 from ctxcli.formats.content import Unanswered, synthetic_id, with_arguments
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import arguments_text, json_text, optional, required, role_of

@@ -2,7 +2,7 @@
 
 from ctxcli.core.transcript import Json
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.as_chat import call_message, logged
+from ctxcli.formats.as_chat import call_message, logged
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, identifier
 from ctxcli.formats.format import Application

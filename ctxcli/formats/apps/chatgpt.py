@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.as_chat import call_message, logged, result_message
 from ctxcli.formats.apps.history import billed_once, branches
+from ctxcli.formats.as_chat import call_message, logged, result_message
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import Malformed, child, identifier, optional, required, role_of
 from ctxcli.formats.format import Application

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.as_chat import call_message, logged, result_message
 from ctxcli.formats.apps.history import billed_once, branches
+from ctxcli.formats.as_chat import call_message, logged, result_message
 from ctxcli.formats.content import as_parts
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import arguments_text, child, children, identifier, json_text, optional, role_of

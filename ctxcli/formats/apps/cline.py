@@ -7,9 +7,8 @@ from pathlib import Path
 from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Json, LogFields, title_from
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.any_messages import to_chat
-from ctxcli.formats.apps.as_chat import logged
 from ctxcli.formats.apps.history import repeated
+from ctxcli.formats.as_chat import logged, to_chat
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, first, identifier, optional, role_of
 from ctxcli.formats.format import Application, Folder

@@ -2,8 +2,8 @@
 
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.as_chat import call_message, logged, result_message
 from ctxcli.formats.apps.history import with_usage_shared_out
+from ctxcli.formats.as_chat import call_message, logged, result_message
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, first, identifier, json_text, optional, without
 from ctxcli.formats.format import Application

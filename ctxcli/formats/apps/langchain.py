@@ -5,8 +5,7 @@ from typing import Any
 
 from ctxcli.core.transcript import Json, Message
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.any_messages import to_chat
-from ctxcli.formats.apps.as_chat import logged
+from ctxcli.formats.as_chat import logged, to_chat
 from ctxcli.formats.content import as_parts
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, first, identifier, listed, optional, required, role_of

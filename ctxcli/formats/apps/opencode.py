@@ -10,9 +10,8 @@ from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.core.usage import Usage
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.any_messages import to_chat
-from ctxcli.formats.apps.as_chat import logged, result_message
 from ctxcli.formats.apps.history import billed_once, repeated
+from ctxcli.formats.as_chat import logged, result_message, to_chat
 from ctxcli.formats.entries import Converted, Entries, number
 from ctxcli.formats.fields import child, children, first, identifier, optional, role_of
 from ctxcli.formats.format import Application, Folder

@@ -7,10 +7,9 @@ from msgspec import Raw, Struct
 
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.any_messages import to_chat
-from ctxcli.formats.apps.as_chat import logged
 from ctxcli.formats.apps.history import billed_once, branches, repeated
 from ctxcli.formats.apps.ledger import NULL, Ledger, Response, seconds
+from ctxcli.formats.as_chat import logged, to_chat
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, first, identifier, role_of
 from ctxcli.formats.format import Application, Folder

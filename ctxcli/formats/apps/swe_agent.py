@@ -5,9 +5,8 @@ from typing import Any
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.core.usage import Usage
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.any_messages import to_chat
-from ctxcli.formats.apps.as_chat import logged
 from ctxcli.formats.apps.history import limit_repeats, repeated, with_usage_shared_out
+from ctxcli.formats.as_chat import logged, to_chat
 from ctxcli.formats.entries import Converted, Entries, number
 from ctxcli.formats.fields import child, children, decoded, first, identifier, listed, role_of
 from ctxcli.formats.format import Application

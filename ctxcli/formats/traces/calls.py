@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from ctxcli.core.transcript import Json
-from ctxcli.formats.apps.any_messages import chat_messages, chat_tools, is_message, is_part, merged_replies
+from ctxcli.formats.as_chat import chat_messages, chat_tools, is_message, is_part, merged_replies
 from ctxcli.formats.fields import decoded, first, json_text, listed
 
 _DEEPEST = 200  # ancestors looked at, which also ends a loop of parents

@@ -1,48 +1,73 @@
-"""Turns messages of any framework's shape into chat messages.
+"""Builds chat messages that the API accepts, out of what an application's log or a trace holds.
 
-A trace keeps its framework's JSON without saying whose it is, so each part is recognised on its own.
+A trace keeps its framework's JSON without saying whose it is, so each part is looked up in the tables of all APIs.
 """
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from ctxcli.core.transcript import Json
-from ctxcli.formats.apps.as_chat import call_message, function_name, result_message
+from ctxcli.core.transcript import Json, LogFields, Message
+from ctxcli.formats.apis import ai_sdk, anthropic, bedrock, chat, gemini, responses
+from ctxcli.formats.content import PartKind, part_table
+from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import Malformed, arguments_text, decoded, first, identifier, json_text, listed, role_of
 
-_TEXTS = ("text", "input_text", "output_text", "text-plain", "refusal", "summary_text")
-_CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "invalid_tool_call", "function")
-_RESULTS = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output")
-_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
-_MEDIA = ("image", "input_image", "image_url", "audio", "video", "file", "input_file", "document", "blob", "uri")
+_OTHER_PARTS = part_table(  # chat's own, LangChain's and OpenTelemetry's
+    {
+        "text": "text-plain refusal summary_text",
+        "media": "image_url audio video blob uri",
+        "call": "function tool_call invalid_tool_call",
+        "result": "tool_call_response",
+    }
+)
+_BY_TYPE = _OTHER_PARTS | ai_sdk.PARTS | anthropic.PARTS | responses.PARTS
+_BY_KEY = gemini.PARTS | {gemini.plain_name(key): kind for key, kind in bedrock.PARTS.items()}  # these have no type
 _CALL_IDS = ("call_id", "toolCallId", "tool_call_id", "tool_use_id", "toolUseId", "id")
-_ARGUMENTS = ("arguments", "args", "input")
-# Gemini and Bedrock name a part by its only key.
-_KEYED = {
-    **dict.fromkeys(("functionCall", "function_call", "toolUse"), "tool_call"),
-    **dict.fromkeys(("functionResponse", "function_response", "toolResult"), "tool_result"),
-    **dict.fromkeys(("inlineData", "inline_data"), "blob"),
-    **dict.fromkeys(("fileData", "file_data"), "uri"),
-    "reasoningContent": "reasoning",
-}
+
+
+def function_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "tool"
+
+
+def call_message(content: Any, calls: Iterable[tuple[str, str, str]]) -> Json:
+    """`calls` are ids, names and arguments."""
+    listed = [
+        {"id": id, "type": "function", "function": {"name": function_name(name), "arguments": _as_object(arguments)}}
+        for id, name, arguments in calls
+    ]
+    return {"role": "assistant", "content": content or None, "tool_calls": listed}
+
+
+def _as_object(arguments: str) -> str:
+    return arguments if isinstance(decoded(arguments), dict) else json_text({"input": arguments})
+
+
+def result_message(call_id: str, content: Any) -> Json:
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def logged(wire: Json, entries: Entries, log: LogFields) -> Message:
+    return replace(chat.read_message(wire, entries), log=log)
 
 
 def chat_messages(messages: Iterable[Any], role: str = "user") -> list[Json]:
     """Chat messages in which each result names its call. `role` is for text and parts that stand alone."""
-    chat: list[Json] = []
+    converted: list[Json] = []
     waiting: list[Json] = []
     for position, raw in enumerate(messages):
         message = raw if is_message(raw) else {"role": _role_of_part(raw, role), "content": [raw]}
         for wire in to_chat(message, _role(message, role, bool(waiting)), position):
-            before = chat[-1] if chat else {}
+            before = converted[-1] if converted else {}
             if wire["role"] == "tool":
                 _answer(wire, waiting)
             elif wire["role"] == before.get("role") == "assistant" and (message is not raw or not before["content"]):
-                wire = merged_replies([chat.pop(), wire])  # the items of one response
+                wire = merged_replies([converted.pop(), wire])  # the items of one response
             if wire["role"] != "tool":
                 waiting = list(wire.get("tool_calls", ()))
-            chat.append(wire)
-    return chat
+            converted.append(wire)
+    return converted
 
 
 def is_message(value: Any) -> bool:
@@ -50,11 +75,11 @@ def is_message(value: Any) -> bool:
 
 
 def is_part(value: Any) -> bool:
-    return isinstance(value, dict) and _typed(value).get("type") in (*_TEXTS, *_CALLS, *_RESULTS, *_THOUGHTS)
+    return isinstance(value, dict) and _kind(value) in ("text", "call", "result", "reasoning")
 
 
 def _role_of_part(part: Any, default: str) -> str:
-    return "assistant" if _typed(part).get("type") in (*_CALLS, *_THOUGHTS) else default
+    return "assistant" if _kind(part) in ("call", "reasoning") else default
 
 
 def _role(message: Json, default: str, after_calls: bool) -> str:
@@ -87,17 +112,17 @@ def merged_replies(replies: list[Json]) -> Json:
 def to_chat(message: Json, role: str, position: int) -> list[Json]:
     """The results that a message holds, then the rest of it. `position` makes the ids of calls that have none."""
     content = first(message, "content", "parts", "contents")
-    if role == "tool" and not any(_typed(part).get("type") in _RESULTS for part in listed(content)):
+    if role == "tool" and "result" not in map(_kind, listed(content)):
         return [result_message(identifier(message, *_CALL_IDS[:-1]) or "", _result_content(content))]
     results, said, calls, thoughts = [], [], [], [first(message, "reasoning_content")]
     for raw in listed(content):
-        kind = (part := _typed(raw)).get("type")
-        if kind in _RESULTS:
+        kind, part = _sorted(raw)
+        if kind == "result":
             output = first(part, "response", "result", "output", "content")
             results.append(result_message(identifier(part, *_CALL_IDS) or "", _result_content(output)))
-        elif kind in _CALLS and role == "assistant":
+        elif kind == "call" and role == "assistant":
             calls.append(part)
-        elif kind in _THOUGHTS:
+        elif kind == "reasoning":
             thoughts += listed(first(part, "reasoning", "thinking", "text", "content", "summary", "reasoningText"))
         else:
             said.append(raw)
@@ -113,57 +138,69 @@ def to_chat(message: Json, role: str, position: int) -> list[Json]:
     return [*results, wire] if said or calls or not results else results
 
 
-def _typed(part: Any) -> Json:
-    """The part as an object with a `type`."""
+def _sorted(part: Any) -> tuple[PartKind, Json]:
+    """What a part is, and its fields."""
     if not isinstance(part, dict):
-        return {"type": "text", "text": part if isinstance(part, str) else json_text(part)}
+        return "text", {"text": part if isinstance(part, str) else json_text(part)}
     if part.get("type") is not None:
-        return part
-    for key, kind in _KEYED.items():
-        if isinstance(part.get(key), dict):
-            return {**part[key], "type": kind}
+        return _BY_TYPE.get(str(part["type"]), "other"), part
+    for key, held in part.items():
+        kind = _BY_KEY.get(gemini.plain_name(key))
+        if isinstance(held, dict) and kind in ("call", "result", "reasoning", "media"):
+            return kind, {**held, "type": key}
     if "toolName" in part:
-        return {**part, "type": "tool-call"}
+        return "call", part
     if isinstance(part.get("text"), str):
-        return {**part, "type": "reasoning" if part.get("thought") else "text"}
-    return part
+        return "reasoning" if part.get("thought") else "text", part
+    return "other", part
+
+
+def _kind(part: Any) -> PartKind:
+    return _sorted(part)[0]
 
 
 def _call(call: Any, fallback_id: str) -> tuple[str, str, str]:
     call = call if isinstance(call, dict) else {}
     body = first(call, "function", "custom") or call
     name = identifier(body, "name", "toolName") if isinstance(body, dict) else None
-    return identifier(call, *_CALL_IDS) or fallback_id, name or "", arguments_text(first(body, *_ARGUMENTS))
+    return (
+        identifier(call, *_CALL_IDS) or fallback_id,
+        name or "",
+        arguments_text(first(body, "arguments", "args", "input")),
+    )
 
 
 def _result_content(output: Any) -> Any:
     if isinstance(output, dict) and output.keys() == {"type", "value"}:  # the AI SDK's wrapper
         output = output["value"]
     parts = output if isinstance(output, list) else []
-    if parts and all(isinstance(part, dict) and _typed(part).get("type") in _TEXTS + _MEDIA for part in parts):
+    if parts and all(isinstance(part, dict) and _kind(part) in ("text", "media") for part in parts):
         return _content(output, "tool")
     return output if isinstance(output, str) else "" if output is None else json_text(output)
 
 
 def _content(parts: list[Any], role: str) -> Any:
     """A lone text as a string, which is how it is most often sent, and anything else as parts."""
-    converted = [part for raw in parts if (part := _part(_typed(raw), role)).get("text") != ""]
+    converted = [part for raw in parts if (part := _part(raw, role)).get("text") != ""]
     if len(converted) == 1 and "text" in converted[0]:
         return converted[0]["text"]
     return converted or ""
 
 
-def _part(part: Json, role: str) -> Json:
+def _part(raw: Any, role: str) -> Json:
     """What chat has no part for stays as text, so that it is counted and nothing is lost."""
-    kind = part.get("type")
-    if kind == "non_standard" and isinstance(part.get("value"), dict):
-        return _part(_typed(part["value"]), role)
+    kind, part = _sorted(raw)
+    name, source = part.get("type"), part.get("source")
+    if name == "non_standard" and isinstance(part.get("value"), dict):  # LangChain's wrapper
+        return _part(part["value"], role)
     text = first(part, "text", "content", "refusal")
-    if (kind in _TEXTS and (text or kind != "text-plain")) or part.get("source_type") == "text":
+    if kind == "media" and (first(source, "type") == "text" or first(source, "text")):  # a document given as text
+        kind, text = "text", first(source, "text", "data")
+    if (kind == "text" and (text or name != "text-plain")) or part.get("source_type") == "text":
         return {"type": "text", "text": text if isinstance(text, str) else "" if text is None else json_text(text)}
-    if kind == "input_audio" or isinstance(part.get("file"), dict):
+    if name == "input_audio" or isinstance(part.get("file"), dict):
         return {key: part[key] for key in ("type", "input_audio", "file") if key in part}
-    if kind in (*_MEDIA, "text-plain"):
+    if kind == "media" or name == "text-plain":
         return _media(part, role)
     return {"type": "text", "text": json_text(part)}
 
@@ -172,10 +209,12 @@ def _media(part: Json, role: str) -> Json:
     inner = first(part, "source", "image_url", "image")
     source = part | inner if isinstance(inner, dict) else part
     mime = str(first(source, "mime_type", "mimeType", "media_type", "mediaType") or "")
-    held = first(source, "url", "uri", "fileUri", "file_uri", "file_url", "base64", "data", "file_data", "content")
+    held = first(
+        source, "url", "uri", "fileUri", "file_uri", "file_url", "base64", "data", "bytes", "file_data", "content"
+    )
     held = first(held, "url") or held or first(source, "image_url", "image")
     held = held if isinstance(held, str) else ""
-    kind = str(first(part, "modality") or mime.partition("/")[0] or part["type"])
+    kind = str(first(part, "modality") or mime.partition("/")[0] or part["type"]).lower()
     kind = next((known for known in ("image", "audio", "video") if known in kind), "file")
     is_link = ":" in held[:12]
     url = held if is_link else f"data:{mime or 'image/png'};base64,{held}"
