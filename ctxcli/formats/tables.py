@@ -259,7 +259,7 @@ class Table:
     def _is_newest_first(self, rows: Sequence[Json]) -> bool:
         """Judged within each conversation, where the rows show it, since conversations can be in any order."""
         counter = next((name for name in sorted(self.header) if plain(name) in _COUNTERS), "")
-        by_time = bool(self.columns.get("time")) or self.is_log
+        by_time = bool(self.columns.get("time"))
         last: dict[str | None, float] = {}
         within, across = Counter[bool](), Counter[bool]()  # of steps back in time, and of steps forward
         for row in rows:
@@ -269,9 +269,12 @@ class Table:
                     steps.update([at < last[key]] if last.get(key, at) != at else [])
                     last[key] = at
         steps = within or across
-        if self.is_log:  # one message that was logged late does not turn a log round
-            return not steps[False] and steps[True] > 1 and rows[0].get("role") != "system"
-        return steps[True] > steps[False]
+        if not self.is_log:
+            return steps[True] > steps[False]
+        # A log is usually in order, so one message that was logged late, or ids that happen to fall, are not enough.
+        opening = self.names.role(rows[0].get("role")) if rows else None
+        signs = (by_time, steps[True] > 1, opening == "assistant")
+        return steps[True] > 0 and not steps[False] and opening != "system" and sum(signs) > 1
 
     def _columns_that_split(self, rows: Sequence[Json]) -> Iterator[str]:
         """The other columns by which these rows fall into several conversations."""

@@ -118,6 +118,16 @@ def test_rows_that_outgrow_memory_read_the_same(name, monkeypatch):
     assert read_paths(save(name, SAVED[name]), job=described, timezone="Asia/Shanghai") == (CLEAN, [])
 
 
+@pytest.mark.parametrize(
+    ("key", "values", "is_reversed"),
+    [("id", [4, 3, 2, 1], True), ("created_at", ["2026-01-02", "2026-01-01"], True), ("id", [9, 2], False)],
+)
+def test_message_lines_that_are_newest_first_are_turned_round(key, values, is_reversed):
+    log = [(user if at % 2 else assistant)(f"Line {at}") | {key: value} for at, value in enumerate(values)]
+    ((_, texts),), _ = read_paths(save("log.jsonl", jsonl(log)))
+    assert texts == sorted(texts, reverse=is_reversed)
+
+
 @pytest.mark.parametrize("command", ["count", "audit", "trim", "check", "replay"])
 def test_commands_read_the_sample_export(command, ctx):
     assert ctx(command, SAMPLES / "support-export.csv").status == 0
