@@ -22,14 +22,17 @@ class _Used(NamedTuple):
     memory_and_disk_mb: float  # peak memory, plus all that it wrote
 
 
-def write_log(folder: Path, requests: int) -> Path:
+def write_log(folder: Path, requests: int, clock: bool) -> Path:
     """Anthropic's format, in which the cache breakpoint moves at every turn. One request in 20 is refused at first."""
-    steps, log = inputs.agent_steps(700 * requests)[: requests + 1], folder / f"proxy-log-{requests}"
+    steps, log = inputs.agent_steps(700 * requests)[: requests + 1], folder / f"proxy-log-{requests}-{clock}"
     writer, tokens = LogWriter(log), 3000
     for turn in range(1, len(steps)):
         request, later = (inputs.REQUEST_BODIES["Anthropic"](part) for part in (steps[:turn], steps[turn : turn + 1]))
+        request["system"] = f"You are a coding agent. It is {20 * turn * clock:06d}."
         added = len(steps[turn - 1][-1]) // 3
         usage = {"input_tokens": 3, "cache_read_input_tokens": tokens, "cache_creation_input_tokens": added}
+        if clock:
+            usage = {"input_tokens": 3, "cache_creation_input_tokens": tokens + added}
         response = {"id": f"msg_{turn}", "type": "message", **later["messages"][1], "usage": usage}
         if turn % 20 == 0:
             writer.write({"timestamp": 1_790_000_000 + 20 * turn - 5, "status": 529, "request": request})
@@ -51,9 +54,12 @@ def _used(command: list[str]) -> _Used:
 
 
 def reading(folder: Path, logs: Path | None) -> Iterator[Row]:
-    usual, long = (write_log(folder, USUAL_REQUESTS * times) for times in (1, 10))
-    small, large = (f"{next(log.iterdir()).stat().st_size / 1e6:.1f} MB" for log in (usual, long))
-    for command in _COMMANDS:
-        few, many = (_used(program("ctx", *command, log, "--jobs", 1)) for log in (usual, long))
-        yield Row(f"{command[0]}, {large}, CPU time", many.cpu_seconds, small, few.cpu_seconds, 11)
-        yield Row("its memory and disk", many.memory_and_disk_mb, small, few.memory_and_disk_mb, 11, "MB")
+    for clock in (False, True):
+        usual, long = (write_log(folder, USUAL_REQUESTS * times, clock) for times in (1, 10))
+        small, large = (next(log.iterdir()).stat().st_size / 1e6 for log in (usual, long))
+        beside, most = f"{small:.1f} MB", 1.1 * large / small
+        for command in _COMMANDS:
+            few, many = (_used(program("ctx", *command, log, "--jobs", 1)) for log in (usual, long))
+            job = f"{command[0]}, {large:.1f} MB{', a clock in the prompt' * clock}"
+            yield Row(job, many.cpu_seconds, beside, few.cpu_seconds, most)
+            yield Row("its memory and disk", many.memory_and_disk_mb, beside, few.memory_and_disk_mb, most, "MB")

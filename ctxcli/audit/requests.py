@@ -64,7 +64,8 @@ class Difference(NamedTuple):
 def first_difference(before: PricedRequest, after: PricedRequest) -> Difference | None:
     """In the order that providers cache: tools, then messages. None where `after` starts with all of `before`."""
     if after.context is before.context:
-        return None
+        edit = after.reply.log.prompt_edit
+        return Difference("system prompt", f"system prompt: {_text_change(*edit)}") if edit else None
     if change := _tools_change(before.context.envelope.tools, after.context.envelope.tools):
         return Difference("tools", f"tools: {change}")
     old, new = ([message for step in request.steps for message in step.messages] for request in (before, after))

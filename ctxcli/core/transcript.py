@@ -63,6 +63,7 @@ class LogFields:
     source: str | None = None
     intent: str | None = None
     sent_tokens: int | None = None  # on a reply whose request was trimmed after it was logged: the tokens left
+    prompt_edit: tuple[str, str] | None = None  # on a reply: the old and new system prompt, if it changed in a context
     billed: bool = True  # False for a reply that is only repeated as history and was paid for elsewhere
     agent: str | None = None  # on a reply: the subagent, or a trace's named agent, that made the request
     branch: str | None = None  # on a reply: the git branch that the agent was on

@@ -72,6 +72,8 @@ class Billing:
             by_role, summed, previous = [0, 0, 0, 0], 0, None
             for reply, position, tokens in requests_in(steps, self.meter):
                 log, at = reply.messages[0].log, _time_of(steps, position)
+                if log.prompt_edit:  # only the tools come before it
+                    shared, restarted = self._billed(self.meter.request(())), True
                 reusable = 0 if log.model and model and log.model != model and not self._named else shared
                 model = log.model or model
                 added, previous = () if previous is None else steps[previous:position], position

@@ -93,7 +93,7 @@ def as_billed(history: Sequence[Message], bills: Mapping[int, LogFields], reply:
         else message
         for position, message in enumerate(history)
     ]
-    return [*messages, reply] if reply else messages
+    return [*messages, replace(reply, log=bills.get(len(history), reply.log))] if reply else messages
 
 
 def _response_object(logged: Any) -> Json:

@@ -10,6 +10,7 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, groupby, product
 from operator import itemgetter
@@ -94,17 +95,17 @@ def joined(logs: Iterable[RawLog | CtxError], format: str | None) -> Iterator[Ra
 
 
 def _with_records(log: RawLog | CtxError, format: str | None) -> Iterator[tuple[RawLog | CtxError, _Record | None]]:
-    """The log with its record, if it is one. The `shorter` requests that it cannot bill follow as logs of their own."""
+    """The log with its record, if it is one. Requests of its `run` that it cannot bill follow as logs of their own."""
     if isinstance(log, CtxError) or not log.may_hold_response:
         yield log, None
         return
     while True:
         exchange = _read_exchange(log, format)
-        bills, left = _bills_of(log.shorter, exchange[1].messages) if exchange else ({}, log.shorter)
-        yield replace(log, bills=bills, shorter=()), exchange and _as_record(*exchange, bills)
+        bills, left = _bills_of(log.run, exchange[1].messages) if exchange else ({}, log.run[:-1])
+        yield replace(log, bills=bills, run=()), exchange and _as_record(*exchange, bills)
         if not left:
             return
-        log = replace(log, id=f"{log.path}:{left[0].line}", values=[left[-1].record()], shorter=left[:-1])
+        log = replace(log, id=f"{log.path}:{left[0].line}", values=[left[-1].record()], run=left)
 
 
 def _read_exchange(log: RawLog, format: str | None) -> tuple[Json, Transcript] | None:
@@ -118,19 +119,22 @@ def _read_exchange(log: RawLog, format: str | None) -> tuple[Json, Transcript] |
     return None
 
 
-def _bills_of(shorter: Sequence[Request], messages: list[Message]) -> tuple[dict[int, LogFields], list[Request]]:
+def _bills_of(run: Sequence[Request], messages: list[Message]) -> tuple[dict[int, LogFields], list[Request]]:
     """Each request's bill, by the position of its reply in `messages`; and the requests whose replies are not there."""
-    if not shorter or not _ends_in_reply(messages):
-        return {}, list(shorter)
+    if len(run) < 2 or not _ends_in_reply(messages):
+        return {}, list(run[:-1])
     replies = {m.line: position for position, m in reversed(list(enumerate(messages[:-1]))) if m.role == "assistant"}
-    bills, left = {}, []
-    for request in shorter:
+    replies[run[-1].history.length + 1] = len(messages) - 1
+    bills, left, before = {}, [], 0
+    prompt_text = lru_cache(maxsize=2)(lambda at: run[at].prompt_text())  # so that each text is held once
+    for at, request in enumerate(run):
         position, reply = replies.get(request.history.length + 1), None
         with suppress(Malformed):
             reply = reply_of(request.brief(), Entries(()))
         if reply and position is not None:
-            bills[position] = reply.log
-        else:
+            edit = None if request.has_prompt_of(run[before]) else (prompt_text(before), prompt_text(at))
+            bills[position], before = replace(reply.log, prompt_edit=edit), at
+        elif request is not run[-1]:
             left.append(request)
     return bills, left
 
@@ -163,7 +167,7 @@ def _as_record(value: Json, transcript: Transcript, bills: dict[int, LogFields])
     tools = _digest(b"", repr(transcript.envelope.tools))
     fields = reply.log if reply else LogFields()
     identity = _digest(own.exact, fields.id) if own.exact and fields.id else None
-    pickled = pickle.dumps(bills | {len(messages): fields}) if reply else None
+    pickled = pickle.dumps({len(messages): fields} | bills) if reply else None
     began, ended = bills.get(start, fields).timestamp or 0, fields.timestamp or 0
     return _Record(start, request, tools, began, ended, identity, pickled, own, previous, older)
 

@@ -7,6 +7,7 @@ Instead, requests that extend one another are found by hashes of their pieces, a
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from operator import sub
 from typing import Any, NamedTuple
 
 from ctxcli.core.errors import CtxError
@@ -20,6 +21,8 @@ PROMPT_FIELDS = ("system", "instructions", "systemInstruction", "system_instruct
 HISTORY_FIELDS = ("messages", "input", "contents")
 
 _DAMAGED = "this request is damaged, or uses a line that is"
+LONG_HISTORY = 64  # messages
+_SIMILAR_SIZE = 16  # bytes
 _BRIEF_MESSAGES = 4  # enough to hold a request's last cache breakpoint
 # A list's hash is a polynomial in its values' hashes, so it follows from its parts' however they are grouped.
 _PRIME, _BASE = 2**61 - 1, 0x1234_5678_9ABC_DEF
@@ -36,11 +39,13 @@ class _Piece(NamedTuple):
     length: int  # in values
     size: int  # about that of its JSON
     hash: int
+    is_system: bool = False
 
     @classmethod
     def of_value(cls, value: Any) -> "_Piece":
         data = dumps(value)
-        return cls(data, 1, len(data), hash(dumps(_without_marks(value))) % _PRIME)
+        is_system = isinstance(value, dict) and value.get("role") in ("system", "developer")
+        return cls(data, 1, len(data), hash(dumps(_without_marks(value))) % _PRIME, is_system)
 
     @classmethod
     def of_parts(cls, parts: list["_Piece"]) -> "_Piece":
@@ -78,6 +83,14 @@ def _without_marks(value: Any) -> Any:
     return plain
 
 
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for inner in value if isinstance(value, list) else map(value.get, ("content", "parts", "text")):
+            yield from _texts(inner)
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     line: int
@@ -99,14 +112,40 @@ class Request:
         record: Json = loads(self._json(body))
         return record
 
+    @property
+    def prompt(self) -> list[_Piece]:
+        """The system prompt: a field of its own, or the first message."""
+        first = self.history
+        while isinstance(first.content, list) and first.content:
+            first = first.content[0]
+        return [self.body[name] for name in PROMPT_FIELDS if name in self.body] + [first] * first.is_system
+
+    def prompt_text(self) -> str:
+        return "\n".join(text for piece in self.prompt for text in _texts(loads(piece.json())))
+
+    def has_prompt_of(self, other: "Request") -> bool:
+        return [piece.hash for piece in self.prompt] == [piece.hash for piece in other.prompt]
+
+    def continues(self, other: "Request") -> bool:
+        """Whether a request whose history extends the other's can share its run.
+
+        A clock in the prompt would have every request rebuilt. So in a long history, prompts of about one size count
+        as one, and each bill says that it changed.
+        """
+        sizes = (sum(piece.size for piece in one.prompt) for one in (self, other))
+        return self.has_prompt_of(other) or (self.history.length > LONG_HISTORY and abs(sub(*sizes)) <= _SIMILAR_SIZE)
+
     def prefix_keys(self) -> Iterator[int]:
-        """A key for the request, and then one for each shorter history with the same prompt and tools."""
-        prompt = [self.body[name].hash for name in (*PROMPT_FIELDS, "tools", "functions") if name in self.body]
-        history = self.history.hash
-        yield hash((*prompt, history))
-        for value in self.history.newest_first():
+        """A key for the tools and the history after the system prompt, and then one for each shorter history."""
+        tools = [self.body[name].hash for name in ("tools", "functions") if name in self.body]
+        history, length = self.history.hash, self.history.length
+        if (prompt := self.prompt) and prompt[-1].is_system:
+            length -= 1
+            history = (history - prompt[-1].hash * pow(_BASE, length, _PRIME)) % _PRIME
+        yield hash((*tools, history))
+        for value in islice(self.history.newest_first(), length):
             history = (history - value.hash) * _INVERSE % _PRIME
-            yield hash((*prompt, history))
+            yield hash((*tools, history))
 
     def _json(self, body: dict[str, bytes]) -> bytes:
         response = {name: piece.json() for name, piece in self.response.items()}
@@ -176,14 +215,15 @@ def runs(found: Iterable[Request | Damage], seen: set[int]) -> Iterator[Run | Da
             continue
         keys = request.prefix_keys()
         own = next(keys)
-        identity = hash((own, dumps(request.fields), *(piece.hash for piece in request.response.values())))
+        identity = hash((own, dumps(request.fields), *(p.hash for p in (*request.prompt, *request.response.values()))))
         if identity in seen and request.response:
             continue
         seen.add(identity)
         parent = next((key for key in keys if key in ending_in), None)
         # Where conversations began alike, only their replies tell them apart, which `joining` looks at.
-        if request.response and parent is not None and len(ending_in[parent]) == 1:
-            run = ending_in[parent].pop()
+        open_runs = [] if parent is None else ending_in[parent]
+        if request.response and len(open_runs) == 1 and request.continues(open_runs[0][-1]):
+            run = open_runs.pop()
         else:
             started.append((run := [], parent))
         run.append(request)

@@ -45,7 +45,7 @@ class RawLog:
     traced_by: str | None = None  # the format of the trace that this record was made from
     table: Table | None = None  # the columns of messages and rows
     fault: str = ""  # why it cannot be read, where that is known already
-    shorter: Sequence[serve_log.Request] = ()  # the proxy's requests that this one extends, until `joining` bills them
+    run: Sequence[serve_log.Request] = ()  # the proxy's requests that end in this one, until `joining` bills them
 
     @property
     def may_hold_response(self) -> bool:
@@ -113,9 +113,9 @@ class Splitter:
                 yield RawLog(name, name, "record", [run.raw], fault=run.cause)
                 continue
             run = run if isinstance(run, serve_log.Run) else serve_log.Run([run])
-            (*shorter, last), id = run.requests, f"{name}:{run.requests[0].line}"
+            last, id = run.requests[-1], f"{name}:{run.requests[0].line}"
             if not run.superseded:
-                yield RawLog(id, name, "record", [last.record()], shorter=shorter if source.join else ())
+                yield RawLog(id, name, "record", [last.record()], run=run.requests if source.join else ())
             elif source.join:
                 yield RawLog(id, name, "record", [RawValue(b"", last.line)], failed=True, superseded=True)
 

@@ -103,6 +103,22 @@ def test_a_reply_that_the_client_threw_away_is_still_billed(ctx, api):
     assert ctx("count", "logs", "--total").json["output_tokens"] == 40 * 5
 
 
+@pytest.mark.parametrize("api", APIS)
+def test_a_clock_in_the_prompt_of_a_long_run_loses_the_cache_but_rebuilds_nothing(ctx, monkeypatch, api):
+    def costs():
+        rows = ctx("replay", "logs", "--json", "--recount", "--cache", "on", "-s", "none").json["strategies"]
+        return rows[0]["cost_usd"], ctx("count", "logs", "--total", "--recount", "--cache", "on").json["cost_usd"]
+
+    write(api, 30, conversations=1, mishaps=("clock",) * 16)
+    rebuilt, exact = figures(ctx, "logs"), costs()
+    monkeypatch.setattr(serve_log, "LONG_HISTORY", 0)
+    assert figures(ctx, "logs")[1] == rebuilt[1] and costs() == pytest.approx(exact, rel=0.01)
+    assert "prefix-changed" in [kind for kind, *_ in rebuilt[1]] or api is gemini
+    calls, record = [], serve_log.Request.record
+    monkeypatch.setattr(serve_log.Request, "record", lambda self: calls.append(self) or record(self))
+    assert ctx("count", "logs", "--total").json["requests"] == 30 and len(calls) <= 2
+
+
 def test_a_copy_made_midway_is_billed_once(ctx):
     lines = write(chat, 20)
     Path("copy.jsonl").write_bytes(b"".join(lines[: len(lines) // 2]))
