@@ -123,6 +123,10 @@ class PromptCache:
         self._last_stored, self._last_at = stored, self._last_at if at is None else at
         return self._buckets(total, read, stored)
 
+    def clear(self) -> None:
+        """Forgets every entry, as when the start of the prompt changes."""
+        self._entries, self._last_stored = {}, 0
+
     def _longest_entry(self, places: range, framing: int, at: float | None) -> tuple[int, list[int]]:
         """The tokens and the digest of the first of these prefixes that the cache holds."""
         digests = self._prefixes.digests

@@ -147,6 +147,8 @@ class CacheSimulation:
         total, memo = (request or turn).tokens + self._costs.hidden(turn), turn.context.memo
         if self._cache is None:
             return Usage(total)
+        if turn.reply.log.prompt_edit:
+            self._cache.clear()
         steps = request.steps if request else turn.history
         same, self._steps = shared_prefix(self._steps, steps), steps
         del self._ends[same + 1 :], self._blocks[self._ends[same] :]
