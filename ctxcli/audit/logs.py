@@ -12,7 +12,7 @@ from ctxcli.audit.tools import audit_tools
 from ctxcli.audit.trimming import Sample
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript, is_turn
-from ctxcli.counting.billing import Billing
+from ctxcli.counting.billing import Billing, is_side_request
 from ctxcli.counting.conversation import bill_of
 from ctxcli.counting.job import Notices
 from ctxcli.counting.span import Span
@@ -64,7 +64,9 @@ def _audit_transcript(catalog: Catalog, model: str | None, span: Span, transcrip
         rates = period.tier(turn.usage.input_tokens) if period else _NOTHING
         context.requests.append(PricedRequest(turn, context, position, own, rates, turn.usage))
     if bill.turns:
-        audit_cache([request for context in contexts for request in context.requests], billing, audit)
+        logged = [request for context in contexts if not is_side_request(context.steps) for request in context.requests]
+        if logged:
+            audit_cache(logged, billing, audit)
         audit_tools(contexts, billing, audit, every_call=not (span.bounded or bill.totals.unpriced))
     for context in contexts:
         context.requests.clear()  # they refer to one another, which would keep the conversation until a collection

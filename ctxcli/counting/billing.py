@@ -68,7 +68,9 @@ class Billing:
         tools, model = None, None
         for steps, envelope in zip(self.transcript.contexts, self.transcript.envelopes, strict=True):
             # Tools come first in the prompt, so nothing is shared once they change.
-            shared, restarted = self._shared_start(before, steps) if envelope.tools == tools else 0, number > 0
+            aside = is_side_request(steps)
+            shared = self._shared_start(before, steps) if envelope.tools == tools and not aside else 0
+            restarted = bool(before) and not aside
             by_role, summed, previous = [0, 0, 0, 0], 0, None
             for reply, position, tokens in requests_in(steps, self.meter):
                 log, at = reply.messages[0].log, _time_of(steps, position)
@@ -77,7 +79,7 @@ class Billing:
                 reusable = 0 if log.model and model and log.model != model and not self._named else shared
                 model = log.model or model
                 added, previous = () if previous is None else steps[previous:position], position
-                if log.usage and not self._recount:
+                if log.usage and (aside or not self._recount):
                     usage = log.usage
                     if self.cache:
                         self.cache.send_sharing(reusable, usage.input_tokens, at)
@@ -93,7 +95,7 @@ class Billing:
                 number += 1
                 yield self._turn(number, reply, usage, at, min(shared, sent), restarted, shares)
                 shared, restarted = sent, False
-            if number:
+            if number and not aside:
                 before, tools = steps, envelope.tools
 
     def shares_now(self) -> Shares:
@@ -162,6 +164,11 @@ class Billing:
         else:
             system, user, assistant, tool = (size * logged // tokens for size in by_role)
         return Shares(system, user, assistant, tool, logged - system - user - assistant - tool, sent - logged)
+
+
+def is_side_request(context: Sequence[Step]) -> bool:
+    """Whether this is a request outside the conversation, such as a compaction, of which the log has only the usage."""
+    return len(context) == 1 and context[0].head.is_empty and context[0].head.log.usage is not None
 
 
 def _time_of(steps: Sequence[Step], position: int) -> float | None:

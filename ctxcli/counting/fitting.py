@@ -29,7 +29,7 @@ def demands(names: list[str], catalog: Catalog, cache: str, recount: bool, trans
 
 def _demand(billing: Billing) -> Demand:
     turns = billing.bare_turns()
-    peak = max((turn.usage.input_tokens for turn in turns), default=0)
+    peak = max((turn.request_tokens for turn in turns), default=0)
     steps = billing.transcript.steps
     if turns and steps and steps[-1].messages[-1].role == "assistant":
         return Demand(len(turns), peak, sum(turn.cost_usd or 0 for turn in turns))

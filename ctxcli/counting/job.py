@@ -75,7 +75,7 @@ class CountJob:
     def _excess(self, count: Count) -> str:
         if (limit := self.fail_over) is None or count.peak_tokens <= limit:
             return ""
-        turn = next((turn for turn in count.turns if turn.usage.input_tokens > limit), None)
+        turn = next((turn for turn in count.turns if turn.request_tokens > limit), None)
         what = f"turn {turn.number} sent {turn.usage.input_tokens:,}" if turn else f"it is {count.context_tokens:,}"
         return f"{count.id}: {what} tokens on {count.model.name}, which is over --fail-over {limit:,}"
 

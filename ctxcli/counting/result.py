@@ -49,6 +49,11 @@ class Turn(NamedTuple):
         costs = [sum(charge.cost) for charge in self.charges if charge.cost is not None]
         return round(sum(costs), 12) if len(costs) == len(self.charges) else None
 
+    @property
+    def request_tokens(self) -> int:
+        """The size of its request, or 0 where the log has only a sum over several."""
+        return 0 if self.usage.summed else self.usage.input_tokens
+
     def is_estimate(self, counted_exactly: bool) -> bool:
         return self.usage.estimated or not (self.recorded or counted_exactly)
 
@@ -202,7 +207,7 @@ class Count(Bill):
     @property
     def peak_tokens(self) -> int:
         """The largest request: an answered one, or the transcript as it stands."""
-        return max([self.context_tokens, *(turn.usage.input_tokens for turn in self.turns)])
+        return max([self.context_tokens, *(turn.request_tokens for turn in self.turns)])
 
     @property
     def billed_usd(self) -> float | None:

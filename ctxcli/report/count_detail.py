@@ -97,7 +97,7 @@ def _window(count: Count) -> str:
     if not limit:
         return "unknown: give it with --window"
     name = f"the {number(limit)}-token {'window' if limit == count.model.window else 'input limit'}"
-    if over := [turn.number for turn in count.turns if turn.usage.input_tokens > limit]:
+    if over := [turn.number for turn in count.turns if turn.request_tokens > limit]:
         others = f"; {len(over):,} of {len(count.turns):,} turns did not fit" if len(over) > 1 else ""
         return f"overflowed {name} at turn {over[0]:,}{others}"
     if now > limit:

@@ -64,7 +64,7 @@ class _Sums:
         model, peak, recorded = count.model, count.peak_tokens, sum(turn.recorded for turn in count.turns)
         if self._compared and recorded:
             # The context is counted afresh for each model, and so does not compare with turns as recorded.
-            peak = max(turn.usage.input_tokens for turn in count.turns)
+            peak = max(turn.request_tokens for turn in count.turns)
         self.totals = self.totals.plus(count.totals)
         if count.unanswered:
             cost, tokens = model.cost(count.usage_now), count.usage_now.input_tokens

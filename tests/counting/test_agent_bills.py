@@ -92,6 +92,7 @@ def test_a_compaction_is_billed_from_the_calls_outside_the_conversation(ctx, hom
     save(".claude/projects/app/a.jsonl", jsonl(session("a", prompt(), reply("m", 1000), gitBranch="main")))
     assert by(ctx, "agent", "--app", "claude-code") == {"claude-code": 1000, "claude-code/compact": 700}
     assert by(ctx, "branch", "--app", "claude-code") == {"main": 1000, None: 700}
+    assert ctx("audit", "--app", "claude-code", "--json").json["changes"] == []
 
 
 def test_a_sessions_stated_cost_is_compared_with_all_its_files(bill):
@@ -130,6 +131,11 @@ def test_the_results_of_resumed_runs_whether_or_not_their_totals_run_on(bill):
     first = [result(1000, 0, (1000, 0), 0.003)]
     assert bill([result(2000, 0, (3000, 0), 0.009)], first) == [2, 3000, 0, 0.009]
     assert bill(first, [result(2000, 0, (2000, 0), 0.006)]) == [2, 3000, 0, 0.009]
+
+
+def test_a_runs_sum_is_not_the_size_of_a_request(ctx, bill):
+    assert bill([result(900_000, 0, (900_000, 0), 2.7)]) == [1, 900_000, 0, 2.7]
+    assert ctx("count", "0.jsonl", "--fail-over", 100_000).status == 0
 
 
 @pytest.mark.parametrize("torn", [b'{"type": "user", "mess', '{"type": "user", "text": "好'.encode()[:-1]])
@@ -245,6 +251,8 @@ def test_qwen_code_bills_replies_once_and_subagents_from_telemetry(ctx, bill, ho
     save(".qwen/projects/app/chats/q.jsonl", jsonl(events))
     assert bill("--app=qwen-code") == [4, 4000, 0, 0.012]
     assert by(ctx, "agent", "--app", "all") == {"qwen-code": 3000, "qwen-code/reader": 1000}
+    turns = ctx("count", "--app", "qwen-code", "--json", "--recount").json["turns"]
+    assert [(turn["input_tokens"], "context_restarted" in turn) for turn in turns[:2]] == [(500, False)] * 2
     assert roles(ctx, "--app", "qwen-code") == ["user", "assistant", "tool", "assistant"]
 
 

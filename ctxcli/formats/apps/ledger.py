@@ -127,14 +127,14 @@ class Ledger:
         return found
 
     def converted(self, contexts: list[list[Message]]) -> Converted:
-        """The conversation. Responses that are in none of its contexts come first, as a context of empty replies."""
+        """The conversation. Responses that are in none of its contexts come first, each as a lone empty reply."""
         held = Counter(message.log.bill_id for context in contexts for message in context if message.log.usage)
         unlogged = []
         for response in (response for response in self.responses if response.usage):
             held[response.id] -= 1
             if held[response.id] < 0:
-                unlogged.append(Message("assistant", log=response.log_fields()))
-        contexts = [unlogged, *contexts]
+                unlogged.append([Message("assistant", log=response.log_fields())])
+        contexts = [*unlogged, *contexts]
         title = self.title or self.prompt
         return Converted(contexts, self.model, self.id, project=self.project, title=title, session=self.session)
 
