@@ -24,6 +24,7 @@ SPEED = {
 LIVE = {
     "next-turn": live.next_turn,
     "many-conversations": live.many_conversations,
+    "replay-released": replay.against_released,
     "serve-time": serve.added_time,
     "serve-streams": serve.open_streams,
     "serve-memory": serve.many_requests,
@@ -43,7 +44,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(names)}. Default: all")
     parser.add_argument("--logs", type=Path, help="a folder of JSONL chat records, for bulk and replay")
     parser.add_argument(
-        "--released", metavar="PATH|REF", help="the version that next-turn and serve-time are compared with"
+        "--released", metavar="PATH|REF", help="the version for next-turn, serve-time and replay-released"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(names):
