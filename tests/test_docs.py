@@ -35,7 +35,9 @@ def _samples(_isolated):
     shutil.copytree(SAMPLES, "sample_logs")
 
 
-@pytest.mark.parametrize("script", scripts("docs/recipes.md", "docs/memory.md", "docs/agents.md"), ids=lambda s: s[:40])
+@pytest.mark.parametrize(
+    "script", scripts("docs/formats.md", "docs/recipes.md", "docs/memory.md", "docs/agents.md"), ids=lambda s: s[:40]
+)
 def test_the_commands_shown_succeed(script):
     if missing := [name for name in ("bash", "jq") if name in f"bash {script}" and not shutil.which(name)]:
         pytest.skip(f"{missing[0]} is not on PATH")
