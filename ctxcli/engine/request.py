@@ -49,6 +49,7 @@ class TrimResult:
     write: Callable[[], Any] = field(repr=False, compare=False)
     transcript: Transcript = field(repr=False, compare=False)  # the untrimmed request
     meter: Meter = field(repr=False, compare=False)
+    sent_once: tuple[int, ...] = field(repr=False)  # the indexes of the steps that the next request will lack
 
     @cached_property
     def request(self) -> Any:
@@ -108,7 +109,15 @@ class RequestWriter:
         before, changed = self.memo.meter.request(transcript.steps), bool(changes or limit)
         figures = (trimmed.budget, before, trimmed.tokens, changed)
         return TrimResult(
-            *figures, tuple(changes), tuple(warnings), model, trimmed.steps, write, transcript, self.memo.meter
+            *figures,
+            tuple(changes),
+            tuple(warnings),
+            model,
+            trimmed.steps,
+            write,
+            transcript,
+            self.memo.meter,
+            trimmed.sent_once,
         )
 
     def _output_limit(self, transcript: Transcript, tokens: int, warnings: list[str]) -> int | None:

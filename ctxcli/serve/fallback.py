@@ -10,7 +10,7 @@ from typing import Any
 
 from ctxcli.core.jsonio import dumps, loads
 
-_SIGNATURE = re.compile(rb'"signature"\s*:\s*("[^"]+")')
+_SIGNATURE = re.compile(rb'"(?:signature|data)"\s*:\s*("[^"]+")')  # a redacted block has only data
 _BLOCKS = ("thinking", "redacted_thinking")
 _CHAT_FIELDS = ("thinking_blocks", "reasoning_details")  # in which gateways carry the blocks
 _MOST_SIGNATURES = 100_000

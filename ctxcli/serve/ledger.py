@@ -24,6 +24,7 @@ class Prompt(NamedTuple):
     blocks: list[Block]
     total: int
     tools: int
+    marks: list[int] | None = None  # the breakpoints, where the trim has moved them
 
     @property
     def keys(self) -> list[int]:
@@ -137,7 +138,7 @@ class _Account:
 
 
 def _simulate(cache: PromptCache | None, prompt: Prompt, at: float) -> Usage:
-    return cache.send(prompt.blocks, prompt.total, at, prompt.tools) if cache else Usage(prompt.total)
+    return cache.send(prompt.blocks, prompt.total, at, prompt.tools, prompt.marks) if cache else Usage(prompt.total)
 
 
 def _unread(usage: Usage) -> int:

@@ -238,7 +238,9 @@ class Proxy:
             reply.release()
             exchange.notes.append(note)
             if call.budget:
-                self.activity.warn("the provider found a request too long; a lower --max-tokens saves the second try")
+                self.activity.warn(
+                    "the provider found a conversation too long; a lower --max-tokens saves a second try"
+                )
 
     async def _trim_again(self, exchange: Exchange, call: TrimCall) -> None:
         if (again := await self._trim(exchange, call)).body:

@@ -27,6 +27,8 @@ from ctxcli.serve.ledger import Prompt, Prompts
 from ctxcli.serve.log import LogWriter
 from ctxcli.trim_setup import TrimSetup
 
+_MOST_LOWERED_BUDGETS = 100_000
+
 
 class TrimCall(NamedTuple):
     """How to trim one request. A route with no format is that of `/ctx/trim`, which wants even an unchanged body."""
@@ -65,6 +67,7 @@ class TrimService:
         setup = replace(setup, options=replace(setup.options, whole_question=True))
         self._setup, self._max_body, self._one_user = _needing_its_summarizer(setup), max_body, one_user
         self._conversations = LiveConversations(cache_bytes)
+        self._lowered_budgets: dict[int | None, int] = {}  # by a conversation's opening
         self._log, self._logging = log and LogWriter(log, checked_patterns(setup.memory.redact)), threading.Lock()
         with suppress(CtxError):  # loads the vocabulary and the prices before the first request needs them
             LiveConversations(0).trim([{"role": "user", "content": "Hello"}], replace(self._setup, store=None))
@@ -92,22 +95,39 @@ class TrimService:
             raise CtxError(f"the body has no {key!r}")
         if route.model and fields:
             given.setdefault("model", route.model)
-        result = self._conversations.trim(given, self._setup_for(given, call), route.format)
+        result = self._trim_within_known_limit(given, call)
         untrimmed = _prompt(result, result.transcript.steps, result.tokens_before)
         cache = cache_for("auto", result.model, result.transcript)
         # A compaction replaces the history for good, so it is shown all of it, unless the provider finds that too long.
         if call.budget is None and _asks_to_compact(given, route):
             prompts = Prompts(untrimmed, untrimmed, cache)
             return Trimmed(None, result.tokens_before, result.tokens_before, model=result.model, prompts=prompts)
-        body = None
+        body, trimmed = None, untrimmed
         if result.changed or not route.format:
             if route.model and "model" not in fields:
                 result.request.pop("model", None)
             if route.purpose == "count" and "max_tokens" not in fields:
                 result.request.pop("max_tokens", None)
             body = dumps(result.request)
-        prompts = Prompts(untrimmed, _prompt(result, result.steps, result.tokens) if body else untrimmed, cache)
+            marks = cache.marks_for(result.steps, result.sent_once) if cache else None
+            trimmed = _prompt(result, result.steps, result.tokens)._replace(marks=marks)
+        prompts = Prompts(untrimmed, trimmed, cache)
         return Trimmed(body, result.tokens_before, result.tokens, result.warnings, model=result.model, prompts=prompts)
+
+    def _trim_within_known_limit(self, given: Any, call: TrimCall) -> TrimResult:
+        """A conversation that the provider has found too long keeps the lower budget, so that it is refused only once.
+
+        The budget is not the whole model's, as one caller's odd request would then shorten everybody's.
+        """
+        own, opening = self._setup.options.max_tokens, _opening(given, call.route)
+        budget = call.budget or self._lowered_budgets.pop(opening, None)
+        setup = self._setup_for(given, call._replace(budget=budget))
+        result = self._conversations.trim(given, setup, call.route.format)
+        if budget and opening and not (isinstance(own, int) and budget > own):
+            if len(self._lowered_budgets) >= _MOST_LOWERED_BUDGETS:
+                self._lowered_budgets.clear()
+            self._lowered_budgets[opening] = budget
+        return result
 
     def _setup_for(self, given: Any, call: TrimCall) -> TrimSetup:
         store = self._setup.store
@@ -152,8 +172,17 @@ class TrimService:
             raise CtxError(error.strerror or str(error)) from None
 
 
+def _opening(given: Any, route: Route) -> int | None:
+    """A hash of the model and the first messages, which stay as a conversation grows. None if this is no such turn."""
+    if not route.format or _asks_to_compact(given, route):
+        return None
+    messages = given[api_format_of(route.format).key]
+    return hash(dumps([given.get("model"), messages[:3]])) if isinstance(messages, list) else None
+
+
 def _asks_to_compact(given: Any, route: Route) -> bool:
-    last = given["input"][-1] if route.format == "openai-responses" and given["input"] else None
+    items = given["input"] if route.format == "openai-responses" else None
+    last = items[-1] if items and isinstance(items, list) else None
     return route.purpose == "compact" or (isinstance(last, dict) and last.get("type") == "compaction_trigger")
 
 

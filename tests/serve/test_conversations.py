@@ -9,6 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ctxcli.live import LiveConversations
+from ctxcli.serve.fallback import Signatures, without_thinking
 from tests.agents.strict import TASK, Model, handler_for
 from tests.serve.conftest import CHAT, body, text
 from tests.serve.provider import answer
@@ -118,6 +119,28 @@ def test_a_fallback_after_a_cut_is_accepted_and_so_are_the_turns_after_it(serve,
     assert model.turns[-1]["has_last_thinking"] and stats(proxy)["failures"] == 2
     agent.take(3, proxy)
     assert model.refused == []
+
+
+def test_redacted_thinking_is_left_out_of_the_original_too():
+    block, said = {"type": "redacted_thinking", "data": "c2Vjc/V0"}, {"type": "text", "text": "Done."}
+    made_on_trims = Signatures()
+    made_on_trims.add(b'data: {"content_block": {"type": "redacted_thinking", "data": "c2Vjc\\/V0"}}')
+    request = json.dumps({"messages": [{"role": "assistant", "content": [block, said]}]}).encode()
+    assert json.loads(without_thinking(request, made_on_trims))["messages"][0]["content"] == [said]
+
+
+def test_shadow_foretells_the_saving_of_a_chat_whose_notes_are_sent_once(serve, model):
+    def cost(*flags):
+        model.__post_init__()
+        proxy, history = serve("--upstream", model.url, "--max-tokens", 8000, *flags), []
+        for turn in range(40):
+            question = {"type": "text", "text": f"Parcel PX-{turn} is late. Where is PX-{turn // 3}?"}
+            messages = [*history, {"role": "user", "content": [question | MARK]}]
+            proxy.ask("/v1/messages", body("anthropic", messages=messages))
+            history += [{"role": "user", "content": [question]}, {"role": "assistant", "content": text(turn, 400)}]
+        return stats(proxy)["cost_usd"]
+
+    assert cost("--shadow") == pytest.approx(cost(), rel=0.05)
 
 
 def test_thinking_from_before_the_proxy_started_costs_one_second_try(serve, model):

@@ -227,9 +227,11 @@ def test_a_request_that_is_too_long_for_the_provider_is_trimmed_further_once(ser
     reply = proxy.ask(PATHS[api], body(api))
     assert (reply.status, len(provider.received)) == (200, 2)
     assert int(reply.headers["x-ctx-tokens"]) < int(reply.headers["x-ctx-tokens-before"])
+    assert (proxy.ask(PATHS[api], body(api, turns=23)).status, len(provider.received)) == (200, 3)
     provider.script += [answer(400, b"prompt is too long"), answer(400, b"prompt is too long, still")]
-    reply = proxy.ask(PATHS[api], body(api))
-    assert (reply.status, reply.data, len(provider.received)) == (400, b"prompt is too long, still", 4)
+    reply = proxy.ask(PATHS[api], other := body(api, seed=1))
+    assert (reply.status, reply.data, len(provider.received)) == (400, b"prompt is too long, still", 5)
+    assert provider.received[3].json == other
 
 
 def test_status_413_means_too_long_whatever_it_says(serve, provider):
