@@ -10,6 +10,7 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.prefixes import PrefixCache
 from ctxcli.core.transcript import Json, Transcript
 from ctxcli.engine.request import RequestWriter, TrimResult
+from ctxcli.engine.thinking import SentRequests
 from ctxcli.formats import read_value
 from ctxcli.formats.growing import GrowingReader, split
 from ctxcli.formats.objects import as_langchain, fingerprints, langchain_messages, plain_copy, serialised
@@ -27,6 +28,7 @@ class LiveConversations:
     def __init__(self, capacity: int) -> None:
         """`capacity` is in bytes. With none, nothing is kept, and no time is spent on recognising conversations."""
         self._cache = PrefixCache[_Conversation](capacity) if capacity else None
+        self._sent = SentRequests() if capacity else None
 
     def trim(self, given: Any, setup: TrimSetup, format: str | None = None) -> TrimResult:
         """`format` is for a caller who knows it, as plain text suits several."""
@@ -47,7 +49,7 @@ class LiveConversations:
         conversation, shared = found or (_Conversation(setup.memory.user_id, bool(objects), body, format), 1)
         refusal = None
         try:
-            result = conversation.trim(body, key, shared - 1, entries, setup)
+            result = conversation.trim(body, key, shared - 1, entries, setup, self._sent)
         except CtxError as error:
             if (refusal := error).status is not Status.REFUSED:
                 raise  # and the conversation, which may be half updated, is not put back
@@ -74,7 +76,13 @@ class _Conversation:
         self._indexed = 0
 
     def trim(
-        self, body: Json | None, key: str | None, shared: int, entries: Sequence[Any], setup: TrimSetup
+        self,
+        body: Json | None,
+        key: str | None,
+        shared: int,
+        entries: Sequence[Any],
+        setup: TrimSetup,
+        sent: SentRequests | None,
     ) -> TrimResult:
         transcript = setup.as_sent(self._reader.read(body, key, shared, plain_copy(list(entries[shared:]))))
         envelope = replace(transcript.envelope, cache_marks=transcript.envelope.cache_marks and "both", price_terms=())
@@ -83,7 +91,7 @@ class _Conversation:
         basis = (transcript.format, setup.model, transcript.model, transcript.shape, envelope, transcript.earlier)
         if self._writer is None or basis != self._basis:
             model = setup.catalog.model_for(transcript, setup.model)
-            self._writer, self._basis = RequestWriter(transcript, model, setup.options, setup.printing), basis
+            self._writer, self._basis = RequestWriter(transcript, model, setup.options, setup.printing, sent), basis
         result = self._writer.trim(transcript, setup.options, setup.remembering)
         if result.changed or setup.remembering:
             sizes = self._writer.memo.meter.steps(transcript.steps)

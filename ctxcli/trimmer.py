@@ -18,7 +18,7 @@ class Trimmer:
     """Takes every setting of `ctx trim` as a keyword. One serves many conversations and threads.
 
     It recognises a conversation by its content, and remembers its work on the most recent ones, in about `cache_mb`
-    megabytes. Losing that changes the time taken, never the result.
+    megabytes. Losing that changes the time taken, but not the messages that are kept.
     """
 
     @errors_name_keywords()

@@ -82,6 +82,13 @@ class History:
         logged = (*self.items, *items)
         return replace(self, length=len(logged), logged=logged, running=running, billed=billed)
 
+    def without_closing_system(self) -> "History":
+        """A system message after the last turn may be for this request alone, so no later one can depend on it."""
+        length = self.length
+        while length and self.logged[length - 1].head.is_system:
+            length -= 1
+        return self.before(length) if 0 < length < self.length else self
+
     @cached_property
     def items(self) -> tuple[Item, ...]:
         return tuple(self.logged[: self.length])

@@ -74,7 +74,7 @@ def recognised_note(step: Step, before: Sequence[Item], after: Sequence[Step]) -
     """
     head = step.head
     if _is_gap(step):
-        return Note.GAP if after else None
+        return Note.GAP if any(not later.head.is_system or later.anchored for later in after) else None
     if head.log.type == "summary" and not head.calls and (after or head.role != "user"):
         return Note.SUMMARY
     note = note_kind(head)
@@ -102,8 +102,8 @@ def is_answered_v1_summary(step: Step, after: Sequence[Step]) -> bool:
 
 
 def _is_gap(step: Step) -> bool:
-    texts = step.head.texts
-    return len(texts) == 1 and texts[0] in (GAP_TEXT, Note.GAP.value) and not step.head.calls
+    head = step.head
+    return head.texts == (GAP_TEXT if head.role == "user" else Note.GAP.value,) and not head.calls
 
 
 def classify(

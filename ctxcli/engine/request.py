@@ -13,6 +13,7 @@ from ctxcli.engine.changes import Change, TrimmedSteps, cannot_fit
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.session import Session
 from ctxcli.engine.settings import Settings
+from ctxcli.engine.thinking import SentRequests
 from ctxcli.formats.cache_marks import with_breakpoints
 from ctxcli.formats.finding import Finding, Request
 from ctxcli.formats.rules import findings, findings_as_written, request_of
@@ -60,10 +61,17 @@ class TrimResult:
 class RequestWriter:
     """Makes one conversation's requests. Its format, model and tools must stay those of the first transcript."""
 
-    def __init__(self, transcript: Transcript, model: Model, options: Settings, output: OutputOptions) -> None:
+    def __init__(
+        self,
+        transcript: Transcript,
+        model: Model,
+        options: Settings,
+        output: OutputOptions,
+        sent: SentRequests | None = None,
+    ) -> None:
         self.memo = Memo(meter_for(model, transcript.envelope))
         self._model, self._output = model, output
-        self._session = Session(transcript, model, self.memo, options)
+        self._session = Session(transcript, model, self.memo, options, sent)
 
     def trim(self, transcript: Transcript, options: Settings, remembering: "Remembering | None") -> TrimResult:
         """Raises `CtxError` with status 1 if what must stay is too large."""

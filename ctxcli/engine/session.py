@@ -7,21 +7,22 @@ returns what a new session would. The one exception is thinking that it knows to
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ctxcli.core.prefixes import shared_prefix
 from ctxcli.core.transcript import Step, Transcript
 from ctxcli.engine.additions import with_additions, without_earlier_additions
-from ctxcli.engine.budget import RECENT_BILLS, Bills, Budget
+from ctxcli.engine.budget import RECENT_BILLS, Budget
 from ctxcli.engine.changes import Change, ChangeLog, TrimmedSteps
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.ordering import in_order
 from ctxcli.engine.pipeline import prepared, run_stages
-from ctxcli.engine.promises import QUESTION_SHORTENED, change_for, keep_promises
+from ctxcli.engine.promises import LAST_RESORT, QUESTION_SHORTENED, change_for, keep_promises
 from ctxcli.engine.settings import Settings
 from ctxcli.engine.stable import Cut, Decision, StableCuts
-from ctxcli.engine.thinking import SentRequests, with_valid_thinking
+from ctxcli.engine.thinking import SentRequests, has_foreign_thinking, with_valid_thinking
 from ctxcli.engine.view import View, view_of
 from ctxcli.formats.finding import Request
 from ctxcli.formats.rules import repaired, request_of
@@ -31,7 +32,9 @@ from ctxcli.pricing import Model
 class Session:
     """Trims one conversation, for one thread at a time. Sessions that share a memo analyse each text once."""
 
-    def __init__(self, transcript: Transcript, model: Model, memo: Memo, settings: Settings) -> None:
+    def __init__(
+        self, transcript: Transcript, model: Model, memo: Memo, settings: Settings, sent: SentRequests | None = None
+    ) -> None:
         """The transcript gives the format, tools and limits. The steps are given to `trim`."""
         envelope = transcript.envelope
         self._model, self._memo, self._settings = model, memo, settings
@@ -43,7 +46,7 @@ class Session:
         self._cuts: StableCuts | None = None
         self._decisions = [Decision()]  # one for each request so far
         self._reported: Cut | None = None
-        self._sent = SentRequests()
+        self._sent = sent or SentRequests()
 
     def trim(self, steps: Sequence[Step], settings: Settings | None = None, only_new: bool = False) -> TrimmedSteps:
         """The request for these steps, which are the whole conversation so far. Steps are compared by identity.
@@ -55,23 +58,26 @@ class Session:
         logged = replace(self._request, transcript=replace(self._request.transcript, steps=tuple(steps)))
         mended = ChangeLog()
         history = self._follow(self._mended(logged, mended))
-        budget = self._budget.checked(settings, self._bills(history))
+        budget = self._budget.checked(settings, history.bills(RECENT_BILLS))
         self._binds_thinking = self._binds_thinking or settings.drop_thinking  # the model may go by an unknown name
+        answered = self._sent.before_replies(history) if self._binds_thinking else {}
+        valid_from = next((sent.valid_from for sent in reversed(answered.values())), 0)
+        no_thinking = history.without_closing_system().length
         if settings.drop_thinking or any(change.action == "moved" for change in mended.changes):
-            self._sent.valid_from = history.length
-        result = self._trim_to(budget, logged, settings.stable, only_new)
-        if self._binds_thinking and self._sent.contradict(result.steps, history.items[self._sent.valid_from :]):
-            self._sent.valid_from = history.length
-            result = self._trim_to(budget, logged, settings.stable, only_new)
-        question = history.totals.question
-        if settings.whole_question and question and question.is_users and not _has_whole_question(result):
+            valid_from = no_thinking
+        trim = partial(self._trim_to, budget, settings, logged, only_new)
+        result, question = trim(valid_from), history.totals.question
+        if settings.whole_question and question and question.is_users and _leaves_no_room(question, result):
             most = self._budget.window_allows(settings, history.bills(RECENT_BILLS))
-            self._sent.valid_from = history.length
-            result = self._trim_to(max(budget, min(most, budget + question.tokens)), logged, False, only_new)
-            if result.fits and result.tokens > budget:
-                result.changelog.warnings.append(f"sent over the budget of {budget:,}, to keep the question whole")
+            larger = max(budget, min(most, budget + question.tokens))
+            trim = partial(self._trim_to, larger, replace(settings, max_tokens=larger), logged, only_new)
+            result = trim(valid_from)
+        if answered and has_foreign_thinking(result.steps, answered, self._memo):
+            result = trim(valid_from := no_thinking)
+        if result.fits and result.tokens > budget:
+            result.changelog.warnings.append(f"sent over the budget of {budget:,}, to keep the question whole")
         if self._binds_thinking:
-            self._sent.record(history.length, result.steps)
+            self._sent.record(history, result.steps, valid_from)
         self._reported = self._decisions[-1].cut
         mended.include(result.changelog)
         return replace(result, changelog=mended)
@@ -113,36 +119,35 @@ class Session:
         # The log shows a request only by its reply, so a new session would make no cut where there is none.
         last = shared if shared == len(items) or items[shared].is_reply else shared - 1
         del self._decisions[max(1, bisect_right(self._decisions, last, key=lambda decision: decision.position)) :]
-        self._sent.rewind(len(items))
         return self._history
 
-    def _trim_to(self, budget: int, logged: Request, stable: bool, only_new: bool) -> TrimmedSteps:
-        history, settings, changelog = self._history, self._settings, ChangeLog()
+    def _trim_to(
+        self, budget: int, settings: Settings, logged: Request, only_new: bool, valid_from: int
+    ) -> TrimmedSteps:
+        """`valid_from` is the position of the first reply that may keep its thinking."""
+        history, changelog = self._history, ChangeLog()
         prefix: Sequence[Item] = history.items
-        start = history.length if settings.instruction or settings.passages or (settings.adds and not stable) else 0
+        if settings.instruction or settings.passages or (settings.adds and not settings.stable):
+            valid_from = history.length
 
         def valid_thinking(view: View, changelog: ChangeLog) -> View:
-            if not self._binds_thinking:
-                return view
-            return with_valid_thinking(view, prefix, max(start, self._sent.valid_from), changelog)
+            return with_valid_thinking(view, prefix, valid_from, changelog) if self._binds_thinking else view
 
-        if stable and history.length:
-            view, repeated_from = self._stable_view(only_new, changelog)
+        if settings.stable and history.length:
+            view, repeated_from = self._stable_view(settings, only_new, changelog)
             view = with_additions(replace(view, target=budget), changelog)
-            prefix, start = view.items, max(start, repeated_from)
+            prefix, valid_from = view.items, max(valid_from, repeated_from)
         else:
-            view = view_of(
-                history.items, budget, replace(settings, stable=False) if settings.stable else settings, history
-            )
-            view = _cut_for_this_request(valid_thinking(view, changelog) if start else view, changelog)
+            view = view_of(history.items, budget, settings, history)
+            view = _cut_for_this_request(valid_thinking(view, changelog) if settings.adds else view, changelog)
             view = with_additions(replace(view, target=budget), changelog)
         return keep_promises(view, logged, valid_thinking, changelog)
 
-    def _stable_view(self, only_new: bool, changelog: ChangeLog) -> tuple[View, int]:
+    def _stable_view(self, settings: Settings, only_new: bool, changelog: ChangeLog) -> tuple[View, int]:
         """What the stable cuts leave, and the position from which replies were made on that prefix."""
-        history, settings, decisions = self._history, self._settings, self._decisions
+        history, decisions = self._history, self._decisions
         if self._cuts is None or not self._cuts.suits(settings):
-            self._cuts = StableCuts(self._model, settings, lambda at: self._budget.tokens(settings, self._bills(at)))
+            self._cuts = StableCuts(self._model, settings, partial(self._budget_at, settings))
             del decisions[1:]
         for position in range(decisions[-1].position + 1, history.length + 1):
             if position == history.length or history.logged[position].is_reply:
@@ -156,8 +161,10 @@ class Session:
         view = self._cuts.request(decisions[-1], history, settings, changelog)
         return view, self._cuts.repeated_from(decisions[-1], history)
 
-    def _bills(self, history: History) -> Bills:
-        return [] if isinstance(self._settings.max_tokens, int) else history.bills(RECENT_BILLS)
+    def _budget_at(self, settings: Settings, history: History) -> int:
+        return self._budget.tokens(
+            settings, [] if isinstance(settings.max_tokens, int) else history.bills(RECENT_BILLS)
+        )
 
 
 def _cut_for_this_request(view: View, changelog: ChangeLog) -> View:
@@ -172,8 +179,11 @@ def _cut_for_this_request(view: View, changelog: ChangeLog) -> View:
     return view
 
 
-def _has_whole_question(result: TrimmedSteps) -> bool:
-    return result.fits and QUESTION_SHORTENED not in result.changelog.warnings
+def _leaves_no_room(question: Item, result: TrimmedSteps) -> bool:
+    """Whether the question had to be shortened, or takes so much of the budget that the newest results had to be."""
+    if not result.fits or QUESTION_SHORTENED in result.changelog.warnings:
+        return True
+    return 2 * question.tokens > result.budget and any(c.stage == LAST_RESORT for c in result.changelog.changes)
 
 
 def _first_messages(step: Step, count: int) -> Step:

@@ -76,7 +76,8 @@ class StableCuts:
 
     def decide(self, last: Decision, history: History) -> Decision:
         """A request is made of this history: cut if it is over the budget, if that pays, or if a stage asks for it."""
-        limit, position = self._limit(history), history.length
+        position, history = history.length, history.without_closing_system()
+        limit = self._limit(history)
         _, cut, exceeded, wasted = last
         is_auto = self._settings.max_tokens == "auto"
         if limit < 1:
@@ -94,7 +95,7 @@ class StableCuts:
             view = self._view(cut, history, high if exceeded else limit)
             ready = self._prepared(view, ChangeLog())
             if stages := [stage for stage in self._pipeline.limits if _is_due(stage, ready)]:
-                made = Cut(position, partial(self._run, lambda: view, stages), cut)
+                made = Cut(history.length, partial(self._run, lambda: view, stages), cut)
                 made.size(history)
                 return Decision(position, made, exceeded)
         return Decision(position, cut, exceeded, wasted)

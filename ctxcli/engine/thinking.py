@@ -4,16 +4,22 @@ A block is valid while that request is sent again before it. So the blocks that 
 made on the prefix that this request has: since the last cut, and under no text that was sent only once.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
 
 from ctxcli.core.markers import Note
 from ctxcli.core.prefixes import shared_prefix
-from ctxcli.core.transcript import Step
+from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.apply import with_step
 from ctxcli.engine.changes import Change, ChangeLog
+from ctxcli.engine.history import History
 from ctxcli.engine.items import Item
+from ctxcli.engine.memo import Memo
 from ctxcli.engine.view import View
+
+_MOST_REQUESTS = 50_000  # about 10 MB; past this, the older half is forgotten
 
 
 def with_valid_thinking(view: View, prefix: Sequence[Item], start: int, changelog: ChangeLog) -> View:
@@ -48,33 +54,53 @@ def _without_thinking(step: Step) -> Step:
     return Step((step.head.edited(reasoning=()), *step.results))
 
 
-class SentRequests:
-    """Digests of the requests that one session has made.
+class Sent(NamedTuple):
+    digest: int  # of the request
+    valid_from: int  # it had no thinking of a reply before this position
 
-    They catch what the log cannot show, such as a pin that has changed, or passages that only one call had.
+
+class SentRequests:
+    """The requests that were made lately, each found by the log that it was made from. Sessions and threads share it.
+
+    It catches what a log cannot show, such as a pin that has changed, or passages that only one call had.
     """
 
     def __init__(self) -> None:
-        self._digests: dict[int, int] = {}  # by the position of the reply
-        self.valid_from = 0  # no earlier reply's thinking is sent again
+        self._sent: dict[int, Sent] = {}
 
-    def rewind(self, length: int) -> None:
-        """The log no longer goes on as it did from this position."""
-        self.valid_from = min(self.valid_from, length)
+    def record(self, history: History, steps: Sequence[Step], valid_from: int) -> None:
+        if len(self._sent) > _MOST_REQUESTS:
+            self._sent = dict(list(self._sent.items())[_MOST_REQUESTS // 2 :])
+        logged = _digests([item.step for item in history.items], history.memo)
+        self._sent[logged[-1]] = Sent(_digests(steps, history.memo)[-1], valid_from)
 
-    def record(self, position: int, steps: Sequence[Step]) -> None:
-        *_, self._digests[position] = _running_digests(steps)
-
-    def contradict(self, steps: Sequence[Step], replies: Iterable[Item]) -> bool:
-        """Whether a reply that still has its thinking among these steps was made on another prefix."""
-        made_on = {reply.head: self._digests.get(reply.position) for reply in replies if reply.head.reasoning}
-        pairs = zip(steps, _running_digests(steps), strict=False)
-        return any(made_on.get(step.head) not in (None, digest) for step, digest in pairs)
+    def before_replies(self, history: History) -> dict[Message, Sent]:
+        """The request that each reply answers, where that is known, oldest first."""
+        digests = _digests([item.step for item in history.items], history.memo)
+        found = ((item, self._sent.get(digest)) for item, digest in zip(history.items, digests, strict=False))
+        return {item.head.as_read: sent for item, sent in found if sent and item.is_reply}
 
 
-def _running_digests(steps: Sequence[Step]) -> Iterator[int]:
-    """A digest of each prefix, from the empty one on. Neither thinking nor a cache breakpoint counts."""
-    digest = 0
-    yield digest
+def has_foreign_thinking(steps: Sequence[Step], answered: Mapping[Message, Sent], memo: Memo) -> bool:
+    """Whether a reply that still has its thinking was made on another request than the steps before it."""
+    thoughts = ((step.head, digest) for step, digest in zip(steps, _digests(steps, memo), strict=False))
+    return any(head.reasoning and (sent := answered.get(head.as_read)) and sent.digest != now for head, now in thoughts)
+
+
+def _digests(steps: Sequence[Step], memo: Memo) -> list[int]:
+    """A digest of all that is sent before each step, and lastly of the whole."""
+    digests, digest = [], 0
     for step in steps:
-        yield (digest := hash((digest, *[(m.role, m.texts, m.calls, m.media, m.opaque) for m in step.messages])))
+        before, digest = memo.once(_digests_around, digest, step)
+        digests.append(before)
+    return [*digests, digest]
+
+
+def _digests_around(digest: int, step: Step) -> tuple[int, int]:
+    before = reduce(_with_message, step.head.ties.unseen, digest)
+    return before, reduce(_with_message, step.messages, before)
+
+
+def _with_message(digest: int, message: Message) -> int:
+    """Neither thinking nor a cache breakpoint counts."""
+    return hash((digest, message.role, message.texts, message.calls, message.media, message.opaque))

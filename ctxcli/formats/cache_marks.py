@@ -114,12 +114,12 @@ class _Marks:
         return self._request.once(self._wire.cache_mark, message) if message.raw else None
 
     def _count(self) -> int:
-        body = dict(self._request.body) if self.transcript is self._request.transcript else {}
-        tools = self._request.body.get("tools") or self._request.body.get("toolConfig")
-        marked = (
-            m.raw.content if isinstance(m.raw, Share) else m.raw for i, m in enumerate(self.messages) if self._mark(i)
-        )
-        return bool(body.get("cache_control")) + _marks_in(tools) + sum(max(1, _marks_in(raw)) for raw in marked)
+        body, cache_mark = self._request.body, self._wire.cache_mark
+        is_automatic = self.transcript is self._request.transcript and "cache_control" in body
+        sent = (each for message in self.messages for each in (*message.ties.unseen, message) if each.raw)
+        marked = (m.raw.content if isinstance(m.raw, Share) else m.raw for m in sent if cache_mark(m))
+        in_tools = _marks_in(body.get("tools") or body.get("toolConfig"))
+        return is_automatic + in_tools + sum(max(1, _marks_in(raw)) for raw in marked)
 
 
 def _marks_in(value: Any) -> int:

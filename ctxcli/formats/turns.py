@@ -24,7 +24,9 @@ def split_at_notes(parts: Sequence[Any]) -> list[list[Any]]:
     for part in parts:
         text = part if isinstance(part, str) else part.get("text") if isinstance(part, dict) and is_text(part) else None
         is_note = isinstance(text, str) and note_of(text) is not None
-        if is_note or after_note:
+        if runs and isinstance(part, dict) and "cachePoint" in part:  # it belongs to the part before it
+            is_note = after_note
+        elif is_note or after_note:
             runs.append([])
         runs[-1].append(part)
         after_note = is_note

@@ -84,3 +84,8 @@ def test_a_recall_note_of_version_1_is_merged_ahead_of_newer_messages(strategy, 
     messages = [system("Help."), *moved, stored, user("Which locker?"), assistant("That one."), *chat(turns=40)[1:]]
     note = ctxcli.trim(messages, strategy=strategy, stable=stable, max_tokens=900)[1]["content"]
     assert note.index("user: My locker is LK55019.") < note.index("LK70233")
+
+
+@pytest.mark.parametrize("typed", ["[ctx gap]", "[ctx gap] Earlier messages are left out."])
+def test_a_typed_gap_before_a_closing_system_message_stays(typed):
+    assert user(typed) in ctxcli.trim([user("Hello."), user(typed), system("Be brief.")], pin={"tier": "gold"})

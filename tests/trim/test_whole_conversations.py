@@ -1,6 +1,7 @@
 """With --stable, the cache and the thinking survive from one cut to the next, whatever is pinned, recalled or added."""
 
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctxcli
+from ctxcli.live import LiveConversations
+from ctxcli.trim_setup import trim_setup
 from tests.trim.strict_provider import DIALECTS, Provider
 
 TURNS = 36
@@ -74,8 +77,7 @@ def test_no_request_is_refused_and_the_cache_is_read_between_cuts(name, seed, ca
 def test_an_agent_keeps_its_thinking_except_at_a_cut_with_no_state_kept(name, addition):
     trimmer, adds = ctxcli.Trimmer(max_tokens=5000, stable=True, cache_mb=0), ADDITIONS[addition]
     _, sent = converse(DIALECTS[name], script(1, calls=1), lambda body, turn: trimmer.trim(body, **adds(turn)))
-    lost = {turn for turn, (parts, last) in enumerate(sent) if last and last not in [p.signature for p in parts]}
-    assert lost == cuts_in(sent) != set()
+    assert lost_thinking(sent) == cuts_in(sent) != set()
 
 
 @pytest.mark.parametrize("name", DIALECTS)
@@ -94,6 +96,7 @@ def test_a_memory_note_stays_in_the_cached_prefix(name, tmp_path):
     [
         lambda turn: {"pin": {"step": turn // 7}},
         lambda turn: {"docs": [{"text": "Shelves are numbered."}]} if turn % 9 == 4 else {},
+        lambda turn: {"instruction": "Greet them."} if turn == 0 else {},
         lambda turn: {"max_tokens": 3000} if turn == 25 else {},
     ],
 )
@@ -123,3 +126,35 @@ def test_the_automatic_budget_cuts_a_long_run_and_leaves_a_short_one():
     turns = [((text, f"call_{number}"), following) for number, ((text, _), following) in enumerate(turns)]
     _, sent = converse(dialect, turns, lambda body, turn: trimmer.trim(body))
     assert min(cuts_in(sent)) > 15 and len(cuts_in(sent)) < 8
+
+
+def lost_thinking(sent):
+    return {turn for turn, (parts, last) in enumerate(sent) if last and last not in [p.signature for p in parts]}
+
+
+def test_a_system_message_for_one_turn_costs_no_thinking():
+    trimmer = ctxcli.Trimmer(max_tokens=5000, stable=True)
+    passing = {"role": "system", "content": "Mind the time.", "clear_at": "next_user_message"}
+
+    def trim(body, turn):
+        turns = [each for said in body["messages"] for each in [said, passing][: 1 + (said["role"] == "user")]]
+        request = trimmer.trim(body | {"messages": turns})
+        assert request == ctxcli.trim(body | {"messages": turns}, max_tokens=5000, stable=True)
+        return request
+
+    _, sent = converse(DIALECTS["anthropic-automatic"], script(6, calls=1), trim)
+    assert lost_thinking(sent) == cuts_in(sent) != set()
+
+
+def test_a_task_that_is_sent_over_the_budget_costs_no_thinking():
+    setup = trim_setup(max_tokens=4000, stable=True)
+    setup, conversations = replace(setup, options=replace(setup.options, whole_question=True)), LiveConversations(10**8)
+    task = " ".join(f"Check shelf {number}." for number in range(900))
+
+    def trim(body, turn):
+        messages = DIALECTS["anthropic"].user(task) + body["messages"][1:]
+        return conversations.trim(body | {"messages": messages}, setup).request
+
+    _, sent = converse(DIALECTS["anthropic-automatic"], script(7, calls=1), trim)
+    assert all(any(task in part.text for part in parts) for parts, _ in sent)
+    assert lost_thinking(sent) == cuts_in(sent) != set()
