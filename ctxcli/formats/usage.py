@@ -146,7 +146,10 @@ def _in_buckets(
     if total - output - reasoning not in (stated, plain + read + write) and "output_citation" not in figures:
         reasoning = min(reasoning, output)
         output -= reasoning
-    reasoning += take("reasoning_beside")
+    thoughts = take("reasoning_beside")
+    if total == stated + output:  # Qwen Code puts OpenAI's figures, with reasoning in the output, under Gemini's names
+        output -= min(thoughts, output)
+    reasoning += thoughts
     if (surplus := total - plain - read - write - output - reasoning) > 0:
         if hides_thinking:  # Gemini's OpenAI-compatible endpoint reports it nowhere else
             reasoning += surplus

@@ -60,6 +60,14 @@ def test_gpt_4o_mini_with_no_cache(sent, dollars):
             Usage(300, 600, reasoning=7),
         ),
         ({"prompt_tokens": 900, "prompt_cache_hit_tokens": 256}, Usage(644, 256)),
+        (
+            {"promptTokenCount": 900, "candidatesTokenCount": 50, "thoughtsTokenCount": 30, "totalTokenCount": 950},
+            Usage(900, output=20, reasoning=30),
+        ),
+        (
+            {"promptTokenCount": 900, "candidatesTokenCount": 50, "thoughtsTokenCount": 30, "totalTokenCount": 980},
+            Usage(900, output=50, reasoning=30),
+        ),
         ({"output_tokens": 5}, None),
     ],
 )
