@@ -15,7 +15,7 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings import BillingSettings, InputSettings, ModelSettings
 
 if TYPE_CHECKING:
-    from ctxcli.counting.fitting import Demand
+    from ctxcli.counting.billing import Demand
     from ctxcli.input.batch import Source
     from ctxcli.pricing import Catalog, Model
 
@@ -94,7 +94,7 @@ def _fitting(
     chosen: "list[Model]", catalog: "Catalog", log: "Source", billing: BillingSettings, max_cost: float | None
 ) -> "list[tuple[Model, Demand]]":
     """Cheapest first."""
-    from ctxcli.counting.fitting import Demand, demands
+    from ctxcli.counting.billing import Demand, demands
     from ctxcli.input.batch import each
     from ctxcli.report.figures import money
 

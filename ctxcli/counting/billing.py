@@ -1,13 +1,15 @@
 """Bills each request of a conversation: as recorded where the log says, else as counted."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from ctxcli.core.transcript import Step, Transcript, is_turn
 from ctxcli.core.usage import Usage
-from ctxcli.counting.charges import charges_of
-from ctxcli.counting.result import Shares, Turn
-from ctxcli.pricing import Catalog, cache_for, cache_warning
+from ctxcli.counting.result import Charge, Shares, Turn
+from ctxcli.pricing import Catalog, Model, cache_for, cache_warning
+from ctxcli.pricing.rates import Cost
 from ctxcli.tokens import Calibration, Meter, calibrate, is_exact, meter_for, requests_in
 
 _COLUMN = {"system": 0, "developer": 0, "user": 1, "assistant": 2, "tool": 3}
@@ -174,3 +176,70 @@ def is_side_request(context: Sequence[Step]) -> bool:
 def _time_of(steps: Sequence[Step], position: int) -> float | None:
     """When the request that this step answers was made."""
     return steps[position].head.log.timestamp or (steps[position - 1].messages[-1].log.timestamp if position else None)
+
+
+def charges_of(
+    usage: Usage, model: Model, at: float | None, catalog: Catalog, warnings: dict[str, None], trust_log: bool
+) -> tuple[Charge, ...]:
+    """The request's own pass, then those of `usage.iterations`. Adds what the user should know to `warnings`.
+
+    With `trust_log`, a cost that the log records stands in for an unknown price.
+    """
+    own = _charge(usage, model, at, warnings)
+    if own.cost is None and trust_log and usage.billed_usd is not None:
+        return (own._replace(cost=Cost(other=usage.billed_usd)),)
+    if not usage.iterations:
+        return (own,)
+    return own, *(
+        _charge(more, catalog.model(name) if name else model, at, warnings) for name, more in usage.iterations
+    )
+
+
+def _charge(usage: Usage, model: Model, at: float | None, warnings: dict[str, None]) -> Charge:
+    if usage.free:
+        return Charge(model.name, usage, Cost())
+    if model.warning:
+        warnings[model.warning] = None
+    if (period := model.period(usage.terms, at)) is None:
+        return Charge(model.name, usage, None)
+    rates = period.tier(0 if usage.summed else usage.input_tokens)
+    for term in period.unlisted:
+        warnings[f"no {term!r} rate is known for {model.name} on that date, so its standard rate is used"] = None
+    if not usage.units:
+        return Charge(model.name, usage, rates.cost(usage))
+    if model.family.maker == "google" and model.family.version < 3:  # a prompt's searches are billed as one
+        units = tuple((unit, 1 if unit == "web_searches" else amount) for unit, amount in usage.units)
+        usage = replace(usage, units=units)
+    for unit in (unpriced := rates.unpriced(usage)):
+        warnings[f"{unit!r} has no known price on {model.name}, and is left out: the cost is incomplete"] = None
+    return Charge(model.name, usage, rates.cost(usage), bool(unpriced))
+
+
+class Demand(NamedTuple):
+    requests: int = 0
+    peak_tokens: int = 0
+    cost_usd: float = 0.0
+
+    def plus(self, other: "Demand") -> "Demand":
+        peak = max(self.peak_tokens, other.peak_tokens)
+        return Demand(self.requests + other.requests, peak, self.cost_usd + other.cost_usd)
+
+    @property
+    def cost_per_request(self) -> float:
+        return round(self.cost_usd / max(1, self.requests), 10)
+
+
+def demands(names: list[str], catalog: Catalog, cache: str, recount: bool, transcript: Transcript) -> list[Demand]:
+    """One for each of these models, which have prices."""
+    return [_demand(Billing(transcript, catalog, name, cache, recount)) for name in names]
+
+
+def _demand(billing: Billing) -> Demand:
+    turns = billing.bare_turns()
+    peak = max((turn.request_tokens for turn in turns), default=0)
+    steps = billing.transcript.steps
+    if turns and steps and steps[-1].messages[-1].role == "assistant":
+        return Demand(len(turns), peak, sum(turn.cost_usd or 0 for turn in turns))
+    waiting = sum(billing.shares_now())  # the request that is still to be answered
+    costs = [turn.cost_usd for turn in turns] or [billing.model.cost(Usage(waiting))]
+    return Demand(len(costs), max(peak, waiting), sum(cost or 0 for cost in costs))

@@ -12,8 +12,8 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import title_from
 from ctxcli.core.usage import Usage
 from ctxcli.core.zones import in_zones
-from ctxcli.counting.charges import Charge, charges_of
-from ctxcli.counting.result import Bill, Totals, Turn
+from ctxcli.counting.billing import charges_of
+from ctxcli.counting.result import Bill, Charge, Totals, Turn
 from ctxcli.counting.span import Span
 from ctxcli.formats.apps.ledger import BilledIds, Ledger, Response, Tokens, as_usage
 from ctxcli.formats.registry import AGENTS, agent_of

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ctxcli.core.transcript import Heading, Json
 from ctxcli.core.usage import SessionCost, Usage
-from ctxcli.counting.charges import Charge
 from ctxcli.pricing import Model
 from ctxcli.pricing.rates import Cost
 
@@ -22,6 +21,15 @@ class Shares(NamedTuple):
     tool: int = 0
     overhead: int = 0  # tool definitions, the output schema and the request's own framing
     hidden: int = 0  # billed, but not in the log
+
+
+class Charge(NamedTuple):
+    """One pass of a model over a prompt. Most requests have exactly one."""
+
+    model: str
+    usage: Usage
+    cost: Cost | None  # None where the price is unknown
+    incomplete: bool = False  # its usage has tokens or fees that the cost leaves out
 
 
 class Turn(NamedTuple):

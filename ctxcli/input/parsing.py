@@ -6,13 +6,13 @@ from typing import Any
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
-from ctxcli.formats.bills import billed_elsewhere
 from ctxcli.formats.fields import Malformed
 from ctxcli.formats.records import NoMessages, Origin, described, read_record
 from ctxcli.formats.registry import entries_key, format_of, kind_of_value
 from ctxcli.formats.tables import Table, UnknownRole, move_usage_to_replies
 from ctxcli.formats.traces import read_spans
 from ctxcli.input.json_values import CutOff, RawValue, entry_lines, parse_value
+from ctxcli.input.repeats import billed_elsewhere
 from ctxcli.input.source import ENCODING_HINT, Source
 from ctxcli.input.splitting import RawLog
 from ctxcli.input.tables import TOO_MANY_CELLS

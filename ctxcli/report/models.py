@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rich.console import Console
 
 from ctxcli.core.transcript import Json
-from ctxcli.counting.fitting import Demand
+from ctxcli.counting.billing import Demand
 from ctxcli.pricing import Model
 from ctxcli.pricing.families import CHECKED, cache_rule
 from ctxcli.pricing.rates import Rates

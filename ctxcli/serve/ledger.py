@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ctxcli.core.prefixes import PrefixCache
 from ctxcli.core.usage import Usage
-from ctxcli.counting.charges import charges_of
+from ctxcli.counting.billing import charges_of
 from ctxcli.pricing import Catalog, Model, PromptCache
 from ctxcli.pricing.cache import Block
 
