@@ -15,7 +15,7 @@ from ctxcli.core.transcript import Transcript, is_turn
 from ctxcli.counting.billing import Billing, is_side_request
 from ctxcli.counting.conversation import bill_of
 from ctxcli.counting.job import Notices
-from ctxcli.counting.span import Span
+from ctxcli.counting.span import TimeSpan
 from ctxcli.input.batch import Source
 from ctxcli.input.rereadable import Logs
 from ctxcli.pricing import Catalog
@@ -35,7 +35,7 @@ class _Audited(NamedTuple):
     unlogged: int  # tokens
 
 
-def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: Span) -> Audit:
+def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: TimeSpan) -> Audit:
     """Reads the logs twice: for the findings, and then to price trimming."""
     audit, notices, sample = Audit(), Notices(span, logs.warn), Sample()
     assert isinstance(logs.source, Source)
@@ -51,7 +51,7 @@ def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: Span) -> A
     return audit
 
 
-def _audit_transcript(catalog: Catalog, model: str | None, span: Span, transcript: Transcript) -> _Audited:
+def _audit_transcript(catalog: Catalog, model: str | None, span: TimeSpan, transcript: Transcript) -> _Audited:
     billing = Billing(transcript, catalog, model)
     turns = billing.bare_turns()
     bill = bill_of(billing, turns, span)

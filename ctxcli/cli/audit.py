@@ -35,14 +35,14 @@ def audit(
     """
     source = source_of(reading, paths, join=True)
     from ctxcli.audit.logs import audit_logs
-    from ctxcli.counting.span import Span
+    from ctxcli.counting.span import TimeSpan
     from ctxcli.input.rereadable import open_logs
     from ctxcli.report.audit import print_audit, summary_of, write_audit_page
     from ctxcli.report.terminal import console
 
     source, catalog = catalog_for(source, limits, config, [model])
     with open_logs(source, warn, watch) as logs:
-        found = audit_logs(logs, catalog, model, Span.parse(times.since, times.until, reading.timezone))
+        found = audit_logs(logs, catalog, model, TimeSpan.parse(times.since, times.until, reading.timezone))
     read_as = given(limits, replace(reading, jobs=None, scheduler=None, columns=None, roles=None)) | {"model": model}
     flags = as_words(read_as | {"config": config.path if config.named else None})
     replay = shlex.join(["ctx", "replay", *(paths or ([] if reading.app else ["-"])), *flags])

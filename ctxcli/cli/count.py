@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ctxcli.counting.groups import Groups
     from ctxcli.counting.job import Counted
     from ctxcli.counting.result import Count
-    from ctxcli.counting.span import Span
+    from ctxcli.counting.span import TimeSpan
     from ctxcli.report.count_summary import ByConversation, ByGroup
 
 Style = Literal["table", "json", "csv"]
@@ -82,7 +82,7 @@ def count(
     source = source_of(reading, paths, join=True)
     from ctxcli.counting.groups import Groups, keys_named
     from ctxcli.counting.job import CountJob, count_logs
-    from ctxcli.counting.span import Span
+    from ctxcli.counting.span import TimeSpan
 
     names = tuple(dict.fromkeys(models or [])) or (None,)
     groups = Groups(keys_named([*by, "model"] if by and len(names) > 1 else by or []))
@@ -90,7 +90,7 @@ def count(
     source, catalog = catalog_for(source, limits, config, names)
     pricing = catalog, names, billing.cache_mode, billing.recount
     style: Style = "json" if as_json else "csv" if as_csv else "table"
-    span, is_printed = Span.parse(times.since, times.until, reading.timezone), style == "table" and not total
+    span, is_printed = TimeSpan.parse(times.since, times.until, reading.timezone), style == "table" and not total
     report = _report(groups, len(names), span) if html or is_printed else None
     keys = (*groups.keys, "model") if by and report else groups.keys
     job = CountJob(*pricing, fail_over, span, keys, sums_only, with_largest=bool(report))
@@ -135,7 +135,7 @@ def count(
         raise typer.Exit(Status.REFUSED)
 
 
-def _report(groups: "Groups", models: int, span: "Span") -> "ByGroup | ByConversation":
+def _report(groups: "Groups", models: int, span: "TimeSpan") -> "ByGroup | ByConversation":
     from ctxcli.report.count_summary import ByConversation, ByGroup
 
     if groups.keys:

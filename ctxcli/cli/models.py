@@ -15,7 +15,7 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.settings import BillingSettings, InputSettings, ModelSettings
 
 if TYPE_CHECKING:
-    from ctxcli.counting.billing import Demand
+    from ctxcli.counting.billing import Workload
     from ctxcli.input.batch import Source
     from ctxcli.pricing import Catalog, Model
 
@@ -60,10 +60,12 @@ def models(
         fitting = _fitting(chosen, catalog, log, billing, max_cost)
         if not as_json:
             report.print_fitting(console(), fitting, len(chosen), source())
-        for model, demand in fitting if as_json else ():
-            figures = {"peak_tokens": demand.peak_tokens, "cost_per_request_usd": demand.cost_per_request}
+        for model, workload in fitting if as_json else ():
+            figures = {"peak_tokens": workload.peak_tokens, "cost_per_request_usd": workload.cost_per_request}
             print_json(
-                with_amounts({**report.model_json(model, source()), **figures, "cost_usd": round(demand.cost_usd, 10)})
+                with_amounts(
+                    {**report.model_json(model, source()), **figures, "cost_usd": round(workload.cost_usd, 10)}
+                )
             )
     elif as_json:
         for model in chosen:
@@ -92,19 +94,19 @@ def _chosen(catalog: "Catalog", names: list[str]) -> "list[Model]":
 
 def _fitting(
     chosen: "list[Model]", catalog: "Catalog", log: "Source", billing: BillingSettings, max_cost: float | None
-) -> "list[tuple[Model, Demand]]":
+) -> "list[tuple[Model, Workload]]":
     """Cheapest first."""
-    from ctxcli.counting.billing import Demand, demands
+    from ctxcli.counting.billing import Workload, workloads
     from ctxcli.input.batch import each
     from ctxcli.report.figures import money
 
     known = [model for model in chosen if model.periods and model.max_input]
     if not known:
         raise CtxError("the model's window or prices are unknown", hint="Give them with flags or in ctx.toml.")
-    job = partial(demands, [model.name for model in known], catalog, billing.cache_mode, billing.recount)
-    sums = [Demand()] * len(known)
+    job = partial(workloads, [model.name for model in known], catalog, billing.cache_mode, billing.recount)
+    sums = [Workload()] * len(known)
     for found in each(job, log, warn, effort=len(known)):
-        sums = list(map(Demand.plus, sums, found))
+        sums = list(map(Workload.plus, sums, found))
     held = [pair for pair in zip(known, sums, strict=True) if pair[1].peak_tokens <= (pair[0].max_input or 0)]
     held.sort(key=lambda pair: pair[1].cost_usd)
     if not held:

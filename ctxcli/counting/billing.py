@@ -215,31 +215,33 @@ def _charge(usage: Usage, model: Model, at: float | None, warnings: dict[str, No
     return Charge(model.name, usage, rates.cost(usage), bool(unpriced))
 
 
-class Demand(NamedTuple):
+class Workload(NamedTuple):
+    """The requests of some conversations on one model: how many, the largest, and their cost."""
+
     requests: int = 0
     peak_tokens: int = 0
     cost_usd: float = 0.0
 
-    def plus(self, other: "Demand") -> "Demand":
+    def plus(self, other: "Workload") -> "Workload":
         peak = max(self.peak_tokens, other.peak_tokens)
-        return Demand(self.requests + other.requests, peak, self.cost_usd + other.cost_usd)
+        return Workload(self.requests + other.requests, peak, self.cost_usd + other.cost_usd)
 
     @property
     def cost_per_request(self) -> float:
         return round(self.cost_usd / max(1, self.requests), 10)
 
 
-def demands(names: list[str], catalog: Catalog, cache: str, recount: bool, transcript: Transcript) -> list[Demand]:
-    """One for each of these models, which have prices."""
-    return [_demand(Billing(transcript, catalog, name, cache, recount)) for name in names]
+def workloads(names: list[str], catalog: Catalog, cache: str, recount: bool, transcript: Transcript) -> list[Workload]:
+    """The conversation's workload on each of the named models, all of which have prices."""
+    return [_workload(Billing(transcript, catalog, name, cache, recount)) for name in names]
 
 
-def _demand(billing: Billing) -> Demand:
+def _workload(billing: Billing) -> Workload:
     turns = billing.bare_turns()
     peak = max((turn.request_tokens for turn in turns), default=0)
     steps = billing.transcript.steps
     if turns and steps and steps[-1].messages[-1].role == "assistant":
-        return Demand(len(turns), peak, sum(turn.cost_usd or 0 for turn in turns))
+        return Workload(len(turns), peak, sum(turn.cost_usd or 0 for turn in turns))
     waiting = sum(billing.shares_now())  # the request that is still to be answered
     costs = [turn.cost_usd for turn in turns] or [billing.model.cost(Usage(waiting))]
-    return Demand(len(costs), max(peak, waiting), sum(cost or 0 for cost in costs))
+    return Workload(len(costs), max(peak, waiting), sum(cost or 0 for cost in costs))

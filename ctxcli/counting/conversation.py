@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ctxcli.core.transcript import Message, Step, Transcript, call_label, is_turn, second_results
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.result import Bill, Count, Jump, Large, Totals, Turn
-from ctxcli.counting.span import Span
+from ctxcli.counting.span import TimeSpan
 from ctxcli.tokens.framing import parsed, result_name
 
 _LARGEST = 8
@@ -20,10 +20,10 @@ _JUMP_OVER_USUAL, _JUMP_SHARE, _SMALLEST_JUMP = 3, 0.05, 200
 _TOKENS = attrgetter("tokens")
 _FAULTS_NAMED = 3
 _START_CHARS = 1000
-_ALWAYS = Span()
+_ALWAYS = TimeSpan()
 
 
-def full_count(billing: Billing, span: Span = _ALWAYS, with_largest: bool = True) -> Count:
+def full_count(billing: Billing, span: TimeSpan = _ALWAYS, with_largest: bool = True) -> Count:
     """The bill, and what the context holds."""
     transcript = billing.transcript
     bill = bill_of(billing, list(billing.turns()), span, from_messages=True)
@@ -40,7 +40,7 @@ def full_count(billing: Billing, span: Span = _ALWAYS, with_largest: bool = True
     )
 
 
-def bill_of(billing: Billing, turns: list[Turn], span: Span = _ALWAYS, from_messages: bool = False) -> Bill:
+def bill_of(billing: Billing, turns: list[Turn], span: TimeSpan = _ALWAYS, from_messages: bool = False) -> Bill:
     """The bill of these turns alone. Recorded usage needs no tokenizer, and no look at the messages."""
     from_messages = from_messages or not billing.all_recorded
     exact, doubts = (billing.exact, _doubts(billing.transcript)) if from_messages else (True, [])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ctxcli.core.errors import unknown_name
 from ctxcli.core.transcript import Json
 from ctxcli.counting.result import Bill
-from ctxcli.counting.span import Span
+from ctxcli.counting.span import TimeSpan
 from ctxcli.pricing.rates import Cost
 
 TIME_KEYS = ("day", "week", "month")
@@ -96,7 +96,7 @@ def keys_named(names: Iterable[str]) -> tuple[str, ...]:
     return keys
 
 
-def grouped(bill: Bill, keys: Sequence[str], span: Span) -> dict[Group, Spend]:
+def grouped(bill: Bill, keys: Sequence[str], span: TimeSpan) -> dict[Group, Spend]:
     """One conversation's requests, each on the day that it was made. Each pass counts under its own model."""
     groups = Groups(tuple(keys))
     for turn in bill.turns:

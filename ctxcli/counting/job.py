@@ -9,11 +9,11 @@ from ctxcli.core.transcript import Heading, Transcript
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of, full_count
 from ctxcli.counting.groups import Group, Spend, grouped
-from ctxcli.counting.recorded import bill_recorded, map_recorded
+from ctxcli.counting.quick_sums import bill_of_ledger, map_ledgers
 from ctxcli.counting.result import Bill, Count, Totals
-from ctxcli.counting.span import Span
+from ctxcli.counting.span import TimeSpan
 from ctxcli.counting.stated import CostDifferences, StatedCost, stated_costs
-from ctxcli.formats.apps.ledger import Ledger
+from ctxcli.formats.apps.ledger import AgentLedger
 from ctxcli.input.batch import Source, each
 from ctxcli.input.repeats import BilledResponses
 from ctxcli.pricing import Catalog
@@ -42,7 +42,7 @@ class CountJob:
     cache: str = "auto"
     recount: bool = False
     fail_over: int | None = None
-    span: Span = field(default_factory=Span)
+    span: TimeSpan = field(default_factory=TimeSpan)
     keys: tuple[str, ...] = ()  # to group by
     sums_only: bool = False
     with_largest: bool = True  # only tables and pages name the largest messages
@@ -55,8 +55,8 @@ class CountJob:
     def __call__(self, transcript: Transcript) -> list[Counted]:
         return [self._on(transcript, name) for name in self.models]
 
-    def on_recorded(self, agent: str, ledger: Ledger) -> list[Counted]:
-        return [self._summed(bill_recorded(agent, ledger, self.catalog, name, self.span)) for name in self.models]
+    def on_ledger(self, agent: str, ledger: AgentLedger) -> list[Counted]:
+        return [self._summed(bill_of_ledger(agent, ledger, self.catalog, name, self.span)) for name in self.models]
 
     def _summed(self, bill: Bill, excess: str = "", count: Count | None = None) -> Counted:
         spends = grouped(bill, self.keys, self.span) if self.keys else {}
@@ -83,7 +83,7 @@ class CountJob:
 def count_logs(job: CountJob, source: Source, warn: Warn) -> Iterator[list[Counted]]:
     """Each conversation that has a request within the job's span, on each model."""
     notices, differences, billed = Notices(job.span, warn), CostDifferences(), BilledResponses()
-    done, repeated = ({}, 0) if job.needs_messages else map_recorded(job.on_recorded, source, billed)
+    done, repeated = ({}, 0) if job.needs_messages else map_ledgers(job.on_ledger, source, billed)
     rest = each(job, replace(source, done=frozenset(done)), warn, effort=len(job.models), billed=billed)
     for on_models in chain(done.values(), rest):
         notices.add((warning for counted in on_models for warning in counted.warnings), on_models[0].undated)
@@ -99,7 +99,7 @@ def count_logs(job: CountJob, source: Source, warn: Warn) -> Iterator[list[Count
 class Notices:
     """Says each warning about the conversations once, and at the end what the span left out."""
 
-    def __init__(self, span: Span, warn: Warn) -> None:
+    def __init__(self, span: TimeSpan, warn: Warn) -> None:
         self._span, self._warn = span, warn
         self._warn_once = WarnOnce(warn)
         self._undated = self._kept = 0

@@ -14,13 +14,13 @@ _HINT = "Write it as 2026-05-11, 2026-05-11T09:30, 2026-05, today, yesterday, 12
 
 
 @dataclass(frozen=True)
-class Span:
+class TimeSpan:
     since: float | None = None  # seconds since the epoch, included
     until: float | None = None  # not included
     zone: tzinfo | None = None  # None is the machine's own
 
     @classmethod
-    def parse(cls, since: str | None, until: str | None, timezone: str | None) -> "Span":
+    def parse(cls, since: str | None, until: str | None, timezone: str | None) -> "TimeSpan":
         """From the text of the flags. A day or a month given as `until` is included to its end."""
         zone = zone_named(timezone)
         start = _bounds(since, zone, "--since")[0] if since else None

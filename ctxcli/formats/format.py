@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxcli.core.envelope import Api
 from ctxcli.core.transcript import Json, Message, Transcript
-from ctxcli.formats.apps.ledger import Ledger
+from ctxcli.formats.apps.ledger import AgentLedger
 from ctxcli.formats.entries import LOG_KEYS, Converted, Entries
 from ctxcli.formats.finding import Rule
 
@@ -137,7 +137,7 @@ class Application:
     key_in: Callable[[Json], str | None] | None = None  # for a record of its own: the list or object of entries
     is_entry: Callable[[Json], bool] = _never  # a message of its own
     folder: Folder | None = None
-    ledger: type[Ledger] | None = None  # for a log of events, a quick reader of its bills alone
+    ledger: type[AgentLedger] | None = None  # for a log of events, a quick reader of its bills alone
     database: Callable[[str], Iterator[Json]] | None = None  # the records in its SQLite file, given the path
     run_of: Callable[[Json, Json], tuple[str, float] | None] | None = None
     """Where a run's totals include earlier runs: the session and the total, from its first and last events."""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rich.console import Console
 
 from ctxcli.core.transcript import Json
-from ctxcli.counting.billing import Demand
+from ctxcli.counting.billing import Workload
 from ctxcli.pricing import Model
 from ctxcli.pricing.families import CHECKED, cache_rule
 from ctxcli.pricing.rates import Rates
@@ -79,18 +79,18 @@ def _rates_line(rates: Rates) -> str:
     return f"above {number(rates.above)} tokens: {line}" if rates.above else f"{line}, per million tokens"
 
 
-def print_fitting(out: Console, fitting: Sequence[tuple[Model, Demand]], tried: int, source: str) -> None:
+def print_fitting(out: Console, fitting: Sequence[tuple[Model, Workload]], tried: int, source: str) -> None:
     made = table("Model", "Provider", ">Max in", ">Peak", ">Window", ">Per call", ">Total")
-    cheapest = next((demand for _, demand in fitting if demand.cost_usd), Demand())
-    for model, demand in fitting:
+    cheapest = next((workload for _, workload in fitting if workload.cost_usd), Workload())
+    for model, workload in fitting:
         made.add_row(
             printable(model.name),
             model.provider,
             short(model.max_input or 0),
-            number(demand.peak_tokens),
-            percent(demand.peak_tokens, model.max_input or 0),
-            money(demand.cost_per_request, decimals(cheapest.cost_per_request)),
-            money(demand.cost_usd, decimals(cheapest.cost_usd)),
+            number(workload.peak_tokens),
+            percent(workload.peak_tokens, model.max_input or 0),
+            money(workload.cost_per_request, decimals(cheapest.cost_per_request)),
+            money(workload.cost_usd, decimals(cheapest.cost_usd)),
         )
     out.print(made)
     requests = counted(fitting[0][1].requests, "request")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxcli.counting import job, recorded
+from ctxcli.counting import job, quick_sums
 from ctxcli.input.repeats import BilledResponses
 from ctxcli.input.source import Source
 from tests.builders import assistant, jsonl, user
@@ -134,9 +134,9 @@ def test_the_fast_path_equals_the_full_one(ctx, monkeypatch, tmp_path_factory, s
         monkeypatch.chdir(tmp_path_factory.mktemp("case"))
         write_logs(rng)
         flags = rng.choice(([], [], ["--since", "2026-06-03"], ["-m", "gpt-5"]))
-        fast += len(recorded.map_recorded(lambda agent, ledger: agent, Source(("logs",)), BilledResponses())[0])
+        fast += len(quick_sums.map_ledgers(lambda agent, ledger: agent, Source(("logs",)), BilledResponses())[0])
         with monkeypatch.context() as patch:
-            patch.setattr(job, "map_recorded", lambda *_: ({}, 0))
+            patch.setattr(job, "map_ledgers", lambda *_: ({}, 0))
             expected = results(ctx, flags)
         assert results(ctx, flags) == expected
     assert fast >= 10
@@ -149,7 +149,7 @@ def test_workers_bill_a_repeated_response_once(ctx, monkeypatch):
     Path("logs/a.jsonl").write_text(jsonl(first))
     Path("logs/b.jsonl").write_text(jsonl(codex_session(rng, "b", first)))
     alone = ctx("count", "logs", "--total")
-    monkeypatch.setattr(recorded, "_PARALLEL_BYTES", 0)
+    monkeypatch.setattr(quick_sums, "_PARALLEL_BYTES", 0)
     assert ctx("count", "logs", "--total", "--jobs", 2) == alone
     assert "only in the first" in alone.err
 

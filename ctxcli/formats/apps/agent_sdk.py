@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from ctxcli.core.transcript import Json
 from ctxcli.core.usage import Usage
 from ctxcli.formats.apis import anthropic
-from ctxcli.formats.apps.claude_code import Reply, SessionEvent, SessionLedger, conversation
+from ctxcli.formats.apps.claude_code import SessionEvent, SessionLedger, SessionReply, conversation
 from ctxcli.formats.apps.history import shares
 from ctxcli.formats.apps.ledger import as_usage
 from ctxcli.formats.entries import Converted, Entries
@@ -82,7 +82,7 @@ class _Ledger(SessionLedger):
             if own:
                 own[-1].searches += max(0, figures.web_search_requests - sum(map(_searches_billed, own)))
         if total and not replies and not spent:
-            self.replies.append(Reply(None, None, None, replace(total, summed=True), is_final=True))
+            self.replies.append(SessionReply(None, None, None, replace(total, summed=True), is_final=True))
         cost = sum(figures.cost for figures in spent.values()) if spent else result.run_cost
         self.stated_usd, self._settled = (self.stated_usd or 0) + (cost or 0), len(self.replies)
 
@@ -101,11 +101,11 @@ def _is_same_model(name: str, other: str) -> bool:
     return len({re.sub(r"-\d{8}$", "", bare_name(one)) for one in (name, other)}) == 1
 
 
-def _searches_billed(reply: Reply) -> int:
+def _searches_billed(reply: SessionReply) -> int:
     return int(dict(as_usage(reply.usage).units).get("web_searches", 0)) if reply.usage else 0
 
 
-def _unlogged(model: str, spent: _Spent, logged: list[Reply]) -> Reply | None:
+def _unlogged(model: str, spent: _Spent, logged: list[SessionReply]) -> SessionReply | None:
     """The requests that are in a model's totals but not in the stream, as one."""
     usages = [reply.usage for reply in logged if reply.usage]
     plain = max(0, spent.input_tokens - sum(usage.plain_input for usage in usages))
@@ -115,10 +115,10 @@ def _unlogged(model: str, spent: _Spent, logged: list[Reply]) -> Reply | None:
     if not plain + read + write:
         return None
     size = max((reply.size for reply in logged), default=0)
-    return Reply(None, model, None, Usage(plain, read, write - long, long, summed=True), "other", size=size)
+    return SessionReply(None, model, None, Usage(plain, read, write - long, long, summed=True), "other", size=size)
 
 
-def _share_output(replies: list[Reply], output: int) -> None:
+def _share_output(replies: list[SessionReply], output: int) -> None:
     """Shares a total out by length, among the replies that do not have their final usage."""
     output -= sum(reply.usage.output_tokens for reply in replies if reply.is_final and reply.usage)
     waiting = [reply for reply in replies if not reply.is_final]

@@ -14,7 +14,7 @@ from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.core.usage import SessionCost, Usage
 from ctxcli.formats.apis import anthropic
 from ctxcli.formats.apps.history import billed_once
-from ctxcli.formats.apps.ledger import NULL, Ledger, Response, Tokens, as_usage, seconds
+from ctxcli.formats.apps.ledger import NULL, AgentLedger, PlainTokens, Response, as_usage, seconds
 from ctxcli.formats.content import as_parts, text_part
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, first, identifier, json_text, optional, required
@@ -107,7 +107,7 @@ class SessionEvent(Struct, gc=False, rename="camel"):
     start_time: Any = None
 
 
-class Reply(Response, eq=False, gc=False):
+class SessionReply(Response, eq=False, gc=False):
     message_id: str | None = None
     size: int = 0  # bytes of its content
     is_final: bool = False  # else its output count is the one that opened the stream
@@ -116,14 +116,14 @@ class Reply(Response, eq=False, gc=False):
     searches: int = 0
 
 
-class SessionLedger(Ledger):
+class SessionLedger(AgentLedger):
     Event: ClassVar[type] = SessionEvent
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self.replies: list[Reply] = []
-        self._by_id: dict[tuple[object, str | None], Reply] = {}
-        self._latest: dict[object, Reply] = {}  # of each thread: the main one, or a subagent's
+        self.replies: list[SessionReply] = []
+        self._by_id: dict[tuple[object, str | None], SessionReply] = {}
+        self._latest: dict[object, SessionReply] = {}  # of each thread: the main one, or a subagent's
         self._seen: set[str | None] = set()
         self._titles: dict[int, str] = {}  # by rank
         self._call_models: dict[str, str] = {}
@@ -162,7 +162,9 @@ class SessionLedger(Ledger):
                 latest.searches += int(searched[1])
         return None
 
-    def _add_line(self, event: SessionEvent, message: _Message, thread: object, latest: Reply | None) -> Reply:
+    def _add_line(
+        self, event: SessionEvent, message: _Message, thread: object, latest: SessionReply | None
+    ) -> SessionReply:
         """One content block of a reply. Its lines share an id, and most repeat the usage."""
         reply, raw_usage = self._by_id.get((thread, message.id)), bytes(message.usage)
         if reply is None or raw_usage != reply.raw_usage or message.stop_reason == "refusal":
@@ -179,12 +181,14 @@ class SessionLedger(Ledger):
             reply.is_final = True
         return reply
 
-    def _begin(self, event: SessionEvent, message: _Message, thread: object, latest: Reply | None) -> Reply:
+    def _begin(
+        self, event: SessionEvent, message: _Message, thread: object, latest: SessionReply | None
+    ) -> SessionReply:
         at = seconds(event.timestamp)
         if at and latest and latest.at and at < latest.at:  # a reply is never earlier than the one before it
             at = latest.at
         agent = (event.agent_name or "subagent") if thread else None
-        reply = self._latest[thread] = Reply(None, message.model, at, None, agent, event.git_branch, message.id)
+        reply = self._latest[thread] = SessionReply(None, message.model, at, None, agent, event.git_branch, message.id)
         if not self.replies:
             self._version = str(decode(event.version))
         self.replies.append(reply)
@@ -192,7 +196,7 @@ class SessionLedger(Ledger):
             self._by_id[thread, message.id] = reply
         return reply
 
-    def _usage_of(self, message: _Message) -> Usage | Tokens | None:
+    def _usage_of(self, message: _Message) -> Usage | PlainTokens | None:
         try:
             plain = None if message.stop_reason == "refusal" else _PLAIN_USAGE.decode(message.usage)
         except ValidationError:
@@ -207,7 +211,7 @@ class SessionLedger(Ledger):
             write = write or lifetimes.ephemeral_5m_input_tokens + lifetimes.ephemeral_1h_input_tokens
             long = min(write, lifetimes.ephemeral_1h_input_tokens)
         thinking = plain.output_tokens_details.thinking_tokens if plain.output_tokens_details else 0
-        return Tokens(
+        return PlainTokens(
             plain.input_tokens, plain.cache_read_input_tokens, write - long, long, plain.output_tokens, thinking
         )
 
@@ -219,7 +223,9 @@ class SessionLedger(Ledger):
             self._call_models[source] = str(first(call.sent, "model") or self._call_models.get(source, ""))
             if usage := self.usage(first(call.came, "usage")):
                 model, at = self._call_models[source] or None, seconds(event.timestamp)
-                self.replies.append(Reply(None, model, at, usage, source, event.git_branch, event.uuid, is_final=True))
+                self.replies.append(
+                    SessionReply(None, model, at, usage, source, event.git_branch, event.uuid, is_final=True)
+                )
         elif title := event.custom_title or event.ai_title or (event.type == "summary" and event.summary):
             self._titles[2 if event.custom_title else 1 if event.ai_title else 0] = str(title)
 

@@ -11,7 +11,7 @@ from ctxcli.core.transcript import Json, LogFields, Message, title_from
 from ctxcli.formats.apis import responses
 from ctxcli.formats.apis.responses import ItemReader, read_instructions, type_of
 from ctxcli.formats.apps.history import limit_repeats, repeated, without_empty
-from ctxcli.formats.apps.ledger import NULL, Ledger, Response, seconds
+from ctxcli.formats.apps.ledger import NULL, AgentLedger, Response, seconds
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, first, identifier, optional, required
 from ctxcli.formats.format import Application, Folder
@@ -54,7 +54,7 @@ class _Event(Struct, gc=False):
     payload: _Payload | None = None
 
 
-class _Ledger(Ledger):
+class _Ledger(AgentLedger):
     """Newer versions report a request in a `token_usage_record`, and then, unless it compacted, in a `token_count`."""
 
     Event = _Event

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import gemini
 from ctxcli.formats.apps.history import limit_repeats, repeated, without_empty
-from ctxcli.formats.apps.ledger import NULL, Ledger, Response, seconds
+from ctxcli.formats.apps.ledger import NULL, AgentLedger, Response, seconds
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, first, identifier, listed, optional, required
 from ctxcli.formats.format import Application, Folder
@@ -44,7 +44,7 @@ class _Event(Struct, gc=False, rename="camel"):
     update: "_Event | None" = field(default=None, name="$set")
 
 
-class _Ledger(Ledger):
+class _Ledger(AgentLedger):
     """A later line with a reply's id amends it. Resuming a session of the older kind copies it into a new file."""
 
     Event = _Event

@@ -1,6 +1,6 @@
 """What a coding agent's session was billed for, read from its events without reading the conversation.
 
-An agent's module may define one `Ledger`. Its conversation reader, the quick sums of `--total` and the search for
+An agent's module may define one `AgentLedger`. Its conversation reader, the quick sums of `--total` and the search for
 responses that several files repeat then all take their figures from it.
 """
 
@@ -24,7 +24,7 @@ from ctxcli.formats.usage import read_usage
 NULL = Raw(b"null")
 
 
-class Tokens(Struct, gc=False):
+class PlainTokens(Struct, gc=False):
     """A usage that is only tokens at standard rates. It is many times quicker to make than a `Usage`."""
 
     plain_input: int
@@ -39,7 +39,7 @@ class Tokens(Struct, gc=False):
         return self.plain_input + self.cache_read + self.cache_write + self.cache_write_long
 
 
-def as_usage(usage: Usage | Tokens) -> Usage:
+def as_usage(usage: Usage | PlainTokens) -> Usage:
     if isinstance(usage, Usage):
         return usage
     reasoning = min(usage.reasoning, usage.output_tokens)
@@ -53,7 +53,7 @@ class Response(Struct, eq=False, gc=False):
     id: str | None  # the same in every file that repeats it
     model: str | None
     at: float | None
-    usage: Usage | Tokens | None
+    usage: Usage | PlainTokens | None
     agent: str | None = None  # the subagent that made it
     branch: str | None = None
 
@@ -73,7 +73,7 @@ class BilledIds:
     )  # second ids that a copy may have, each with the response's own
 
 
-class Ledger:
+class AgentLedger:
     """The responses of one file, and what it says of its session."""
 
     Event: ClassVar[type]  # a Struct with only the fields that `add` reads, so that decoding skips the rest

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from ctxcli.core.transcript import Json, LogFields, Message
 from ctxcli.formats.apis import chat
 from ctxcli.formats.apps.history import billed_once, branches, repeated
-from ctxcli.formats.apps.ledger import NULL, Ledger, Response, seconds
+from ctxcli.formats.apps.ledger import NULL, AgentLedger, Response, seconds
 from ctxcli.formats.as_chat import logged, to_chat
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, children, first, identifier, role_of
@@ -45,7 +45,7 @@ class _Event(Struct, gc=False, rename="camel"):
     system_payload: _Payload | None = None
 
 
-class _Ledger(Ledger):
+class _Ledger(AgentLedger):
     """Telemetry reports each request just before its reply does, and is all that subagents and compactions leave."""
 
     Event = _Event
@@ -105,7 +105,7 @@ def convert(entries: Entries, record: Json) -> Converted:
         previous = id
 
     def contexts() -> Iterator[list[Message]]:
-        for path in branches(_mended(parents), previous):
+        for path in branches(_without_gaps(parents), previous):
             context: list[Message] = []
             for id in path:
                 if id in compactions:
@@ -117,7 +117,7 @@ def convert(entries: Entries, record: Json) -> Converted:
     return ledger.converted(billed_once(contexts()))
 
 
-def _mended(parents: dict[str, str | None]) -> dict[str, str | None]:
+def _without_gaps(parents: dict[str, str | None]) -> dict[str, str | None]:
     """An event whose parent was lost, with a torn line, follows the event before it."""
     before = dict(zip(parents, [None, *parents], strict=False))
     return {id: parent if parent is None or parent in parents else before[id] for id, parent in parents.items()}

@@ -14,8 +14,8 @@ from ctxcli.core.usage import Usage
 from ctxcli.core.zones import in_zones
 from ctxcli.counting.billing import charges_of
 from ctxcli.counting.result import Bill, Charge, Totals, Turn
-from ctxcli.counting.span import Span
-from ctxcli.formats.apps.ledger import BilledIds, Ledger, Response, Tokens, as_usage
+from ctxcli.counting.span import TimeSpan
+from ctxcli.formats.apps.ledger import AgentLedger, BilledIds, PlainTokens, Response, as_usage
 from ctxcli.formats.registry import AGENTS, agent_of
 from ctxcli.input.batch import usable_cores
 from ctxcli.input.executors import ordered_map
@@ -27,7 +27,7 @@ from ctxcli.pricing import Catalog, Model
 from ctxcli.pricing.rates import Period, Rates
 
 R = TypeVar("R")
-_Job = Callable[[str, Ledger], R]  # is given an agent's name and the ledger of one of its files
+_Job = Callable[[str, AgentLedger], R]  # is given an agent's name and the ledger of one of its files
 
 _BUCKETS = attrgetter("plain_input", "cache_read", "cache_write", "cache_write_long", "output_tokens")
 _BUFFER, _LONGEST_LINE = 1 << 18, 1 << 26
@@ -40,7 +40,7 @@ class _Scanned(NamedTuple, Generic[R]):
     results: tuple[R, ...] = ()  # none for a file that is left to the full readers
 
 
-def map_recorded(job: _Job[R], source: Source, billed: BilledResponses) -> tuple[dict[str, R], int]:
+def map_ledgers(job: _Job[R], source: Source, billed: BilledResponses) -> tuple[dict[str, R], int]:
     """Runs `job` on each file that its ledger alone can bill, without the responses that an earlier file holds.
 
     The other files are for the full readers, which go on with `billed`. `job` must be picklable.
@@ -87,9 +87,9 @@ def _scan(
     return _Scanned(billed_ids(raw, AGENTS[agent]) if isinstance(raw, RawLog) else BilledIds())
 
 
-def _whole_ledger(file: File, agent: str) -> Ledger | None:
+def _whole_ledger(file: File, agent: str) -> AgentLedger | None:
     """None unless every line is sound, and every request has its model, time and usage."""
-    ledger = cast(type[Ledger], AGENTS[agent].ledger)(file.name)
+    ledger = cast(type[AgentLedger], AGENTS[agent].ledger)(file.name)
     with suppress(CtxError, ValueError, RecursionError), opened(file, None) as reading:
         for events in map(ledger.decoder().decode_lines, _whole_lines(reading.stream)):
             for event in events:
@@ -109,7 +109,7 @@ def _whole_lines(stream: BinaryIO) -> Iterator[bytes | memoryview]:
         yield bytes(buffer[end:size]) + stream.readline(_LONGEST_LINE)
 
 
-def bill_recorded(agent: str, ledger: Ledger, catalog: Catalog, name: str | None, span: Span) -> Bill:
+def bill_of_ledger(agent: str, ledger: AgentLedger, catalog: Catalog, name: str | None, span: TimeSpan) -> Bill:
     """A bill with the sums that `bill_of` gives for the same file, on the named model or the log's own."""
     model = catalog.model(name or ledger.model or "")
     warnings = dict.fromkeys(filter(None, [model.warning])) | ledger.doubts
@@ -127,7 +127,7 @@ def bill_recorded(agent: str, ledger: Ledger, catalog: Catalog, name: str | None
 
     for response in (one for one in ledger.responses if span.holds(one.at)) if span.bounded else ledger.responses:
         on, period, day = in_quarter(response.model, (response.at or 0) // _QUARTER_HOUR)
-        if period and isinstance(usage := response.usage, Tokens):
+        if period and isinstance(usage := response.usage, PlainTokens):
             rates = period.tier(usage.input_tokens)
             if (key := (on.name, day, id(rates), response.agent, response.branch)) not in alike:
                 alike[key] = on.name, rates, response, []
