@@ -13,8 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from ctxcli.core.errors import Warn, WarnOnce
 from ctxcli.core.transcript import Json
 from ctxcli.report.figures import counted, decimals, money, percent
-from ctxcli.serve.apis import Route
-from ctxcli.serve.compression import Body
+from ctxcli.serve.apis import Body, Route
 from ctxcli.serve.ledger import Bill
 from ctxcli.serve.service import Trimmed
 

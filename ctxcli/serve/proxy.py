@@ -15,8 +15,16 @@ from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.jsonio import dumps
 from ctxcli.input.executors.pool import Pool
 from ctxcli.serve.activity import Activity, Exchange
-from ctxcli.serve.apis import Route, error_body, has_last_event, refuses_thinking, route_of, smaller_budget
-from ctxcli.serve.compression import LONGEST_REPLY, Body
+from ctxcli.serve.apis import (
+    LONGEST_REPLY,
+    Body,
+    Route,
+    error_body,
+    has_last_event,
+    refuses_thinking,
+    route_of,
+    smaller_budget,
+)
 from ctxcli.serve.fallback import Signatures, without_thinking
 from ctxcli.serve.fetching import RecentRequests
 from ctxcli.serve.guards import TOKEN_HEADER, check_token, has_token, is_loopback, web_page_refusal

@@ -21,8 +21,7 @@ from ctxcli.live import LiveConversations
 from ctxcli.pricing import Model, cache_for
 from ctxcli.pricing.cache import blocks_of
 from ctxcli.redaction import checked_patterns
-from ctxcli.serve.apis import Route, read_reply
-from ctxcli.serve.compression import Body, TooLarge
+from ctxcli.serve.apis import Body, Route, TooLarge, read_reply
 from ctxcli.serve.ledger import Prompt, Prompts
 from ctxcli.serve.log import LogWriter
 from ctxcli.trim_setup import TrimSetup

@@ -12,8 +12,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ctxcli.core.errors import CtxError
-from ctxcli.serve.apis import Route, opening_error
-from ctxcli.serve.compression import Body
+from ctxcli.serve.apis import Body, Route, opening_error
 
 LONGEST_HEADER = 64 << 10
 _HOP_BY_HOP = (

@@ -17,8 +17,7 @@ import pytest
 from ctxcli.core.errors import CtxError
 from ctxcli.core.references import digest
 from ctxcli.live import LiveConversations
-from ctxcli.serve.apis import route_of, smaller_budget
-from ctxcli.serve.compression import Body, TooLarge, zstd
+from ctxcli.serve.apis import Body, TooLarge, route_of, smaller_budget, zstd
 from ctxcli.serve.guards import check_token
 from tests.builders import user
 from tests.serve.conftest import CHAT, PATHS, body, streaming, text, wait_for
