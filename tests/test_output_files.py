@@ -89,10 +89,26 @@ def test_an_applications_logs_are_not_replaced(ctx, monkeypatch):
     assert lines_of(log) == SESSION
 
 
-@pytest.mark.parametrize("command", ["trim --id a -o log < log", "count --html log < log", "trim log >> log"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ctx trim --id a -o log < log",
+        "ctx count --html log < log",
+        "ctx trim log >> log",
+        "cat log | ctx trim --id a -o log",
+        "tail -1 log | ctx trim -o log",
+    ],
+)
 def test_a_redirected_log_is_not_written_to(command):
     Path("log").write_text(jsonl(RECORDS))
-    assert run_in_shell(f"ctx {command}").returncode == 2 and lines_of("log") == RECORDS
+    assert run_in_shell(command).returncode == 2 and lines_of("log") == RECORDS
+
+
+def test_a_piped_trim_can_write_over_its_earlier_output():
+    Path("log").write_text(json.dumps(CHAT, separators=(",", ":")) + "\n")
+    Path("longer").write_text(jsonl([*CHAT, assistant("Soon.")]))
+    assert run_in_shell("cat log | ctx trim -o out && cat log | ctx trim -o out").returncode == 0
+    assert run_in_shell("cat longer | ctx trim -o out").returncode == 0 and len(lines_of("out")[0]) == 4
 
 
 def test_an_output_to_redirected_stdout_is_appended():

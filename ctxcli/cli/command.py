@@ -150,7 +150,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             values[name] = context.obj if group is Config else group(**given)
         try:
             reading = next((group for group in values.values() if isinstance(group, InputSettings)), None)
-            with guard_for(flags, reading, context.obj).running(), until_the_end:
+            with until_the_end, guard_for(flags, reading, context.obj).running():
                 _set_zone_and_currency(flags, context.obj)
                 function(**values)
         except NoInput:

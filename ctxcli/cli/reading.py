@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -67,7 +67,10 @@ def guard_for(flags: Mapping[str, Any], reading: InputSettings | None, config: C
     if not named:
         return guard
     if reading:
-        _add_logs(guard, source_of(reading, flags.get("paths"), join=False).paths)
+        paths = source_of(reading, flags.get("paths"), join=False).paths
+        _add_logs(guard, paths)
+        if "-" in paths and not sys.stdin.seekable():
+            guard.piped_from = _holding_standard_input([path for path in named.values() if os.path.isfile(path)])
     if config.path:
         guard.reads(config.path, "the settings file")
     if store := flags.get("memory"):
@@ -91,6 +94,27 @@ def _add_logs(guard: Guard, paths: tuple[str, ...]) -> None:
             guard.reads(file.path, "the log", replaceable_by="--out")  # `ctx trim` checks that nothing is lost
         elif not (file.in_folder and _is_own_report(file.path)):
             guard.reads(file.path, "one of the logs")
+
+
+def _holding_standard_input(files: list[Path]) -> list[Path]:
+    """Those of the files that have every line of standard input. A pipe does not say which file it was fed from."""
+    from ctxcli.input.rereadable import rereadable
+    from ctxcli.input.source import File, opened
+
+    def lines_in(path: str) -> Iterator[int]:
+        with suppress(CtxError), opened(File(path, None), None) as reading:
+            yield from (hash(line.strip()) for line in reading.stream)
+
+    if files:
+        rereadable("-", until_the_end)
+        sys.stdin.buffer.seek(0)
+    holding = []
+    for file in files:
+        held = set(lines_in(str(file)))
+        if held and all(line in held for line in lines_in("-")):
+            holding.append(file)
+        sys.stdin.buffer.seek(0)
+    return holding
 
 
 def _is_own_report(path: str) -> bool:

@@ -3,6 +3,7 @@
 No output is left half done, replaces a file that the command reads, or is more readable than its inputs.
 """
 
+import filecmp
 import os
 import signal
 import stat
@@ -87,7 +88,7 @@ def _replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
         wanted = stat.S_IMODE(existing.st_mode) if existing else mode & ~_umask()
         with suppress(PermissionError):  # some file systems have no modes
             draft.chmod(wanted & guard.permitted_mode(path, draft.stat().st_gid))
-        guard.check_unchanged(path)
+        guard.check_replaceable(path, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -105,6 +106,7 @@ class Guard:
     def __init__(self, outputs: Mapping[str, Path]) -> None:
         """`outputs` holds each file to write, by its flag. Raises `CtxError` if one of them cannot be written."""
         self._outputs = outputs
+        self.piped_from: list[Path] = []  # the outputs that hold what was piped in
         self._inputs: set[str | Path | int] = set()  # paths, and descriptors of open files
         self._flags: dict[Identity, str] = {}
         self._replaced: dict[Path, tuple[int, ...]] = {}  # inputs that an output replaces, as they were at the start
@@ -152,8 +154,11 @@ class Guard:
             mode &= _shared_with(folder.stat(), group, stat.S_IXOTH)
         return mode
 
-    def check_unchanged(self, output: Path) -> None:
-        """Raises `CtxError` if `output` replaces an input to which another program has written, or still could."""
+    def check_replaceable(self, output: Path, draft: Path) -> None:
+        """Raises `CtxError` if putting `draft` in place of `output` would lose a piped log, or another's writes."""
+        if output in self.piped_from and not filecmp.cmp(output, draft, shallow=False):
+            hint = "Name another file. To trim a log in place, give its path in place of the pipe."
+            raise CtxError("it holds the log on standard input, so it is left as it was", str(output), hint)
         if output not in self._replaced:
             return
         if _is_open_for_writing(output):

@@ -45,11 +45,12 @@ class Logs:
 def open_logs(source: batch.Source, warn: Warn, watch: Watch) -> Iterator[Logs]:
     """What can be read only once is first copied to a private temporary file."""
     with ExitStack() as stack:
-        paths = tuple(_rereadable(path, stack) for path in dict.fromkeys(source.paths))
+        paths = tuple(rereadable(path, stack) for path in dict.fromkeys(source.paths))
         yield Logs(replace(source, paths=paths), warn, watch)
 
 
-def _rereadable(path: str, stack: ExitStack) -> str:
+def rereadable(path: str, stack: ExitStack) -> str:
+    """A path for the same input that can be read again until `stack` closes. Standard input stays `-`."""
     try:
         if path == "-":
             copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
