@@ -89,10 +89,11 @@ def replay(
     """What `ctx replay --json` prints, for one conversation or a list of them. `stable=None` compares both ways."""
     from ctxcli.core.currency import showing, with_amounts
     from ctxcli.core.declaration import refuse_unknown
+    from ctxcli.input.rereadable import Logs
     from ctxcli.pricing import Catalog
     from ctxcli.pricing.catalog import models_in
     from ctxcli.replaying.plan import Plan, strategies_named
-    from ctxcli.replaying.run import replay_transcripts
+    from ctxcli.replaying.run import replay_logs, with_budget
     from ctxcli.settings import (
         BillingSettings,
         LlmSettings,
@@ -122,8 +123,9 @@ def replay(
         exact=exact or lost,
     )
     plan = with_store_and_summary_model(plan, memory, llm, file, log_warning)
+    logs = Logs(transcripts)
     with showing(models.currency, file):
-        return dict(with_amounts(replay_transcripts(transcripts, plan).to_json()))
+        return dict(with_amounts(replay_logs(logs, with_budget(logs, plan)).to_json()))
 
 
 def show(ref: str, messages: Messages) -> str:

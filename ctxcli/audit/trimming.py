@@ -54,7 +54,7 @@ class Sample:
         """The saving at the budget that `ctx replay` would choose, or None if it is too small."""
         weights = {one.id: max(1, self._threshold / one.cost_usd) for one in self._kept}
         outlines = (replace(one.outline, sent=round(one.outline.sent * weights[one.id])) for one in self._kept)
-        budget = Overview.of(outlines).budget()
+        budget = Overview(outlines).budget()
         if all(one.outline.peak <= max(budget, _SHORT) for one in self._kept):
             return None
         saved: dict[Heading, float] = {}

@@ -122,11 +122,10 @@ def replay(
     plan = compared.plan(options, catalog, config)
     plan = with_store_and_summary_model(plan, memory, llm, config, warn)
     exact = plan.exact or bool(shown.lost or shown.turn or gate.save or before)
-    plan = replace(plan, exact=exact, list_lost=shown.lost, turn=shown.turn)
-    plan = replace(plan, for_page=bool(shown.html), answered=bool(shown.answer_with))
+    plan = replace(plan, exact=exact, list_lost=shown.lost, turn=shown.turn, for_page=bool(shown.html))
     confirm = partial(_confirm, shown.yes)
     with open_logs(priced, warn, watch) as logs:
-        plan = run.completed(logs, plan)
+        plan = run.with_budget(logs, plan)
         for warning in unused_flags(plan.candidates):
             warn(warning)
         if plan.calls_a_model:

@@ -1,9 +1,8 @@
 """A quick first pass over the logs, to choose budgets."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 from ctxcli.core.transcript import Transcript, is_turn
@@ -66,51 +65,30 @@ def outline_of(plan: Plan, transcript: Transcript) -> Outline:
     return replace(outline, sent=sum(requests), peak=max(requests, default=0), prompt=prompt, least=least, most=most)
 
 
-@dataclass
 class Overview:
-    """All conversations, as histograms that stay small however many there are."""
+    """Chooses budgets for conversations. Each weighs as much as it sent, since that is where the money goes."""
 
-    turns: int = 0
-    peaks: Counter[int] = field(default_factory=Counter)
-    histories: Counter[int] = field(default_factory=Counter)
-    prompts: Counter[int] = field(default_factory=Counter)
-    floors: Counter[int] = field(default_factory=Counter)
-    most: float = math.inf
-
-    @classmethod
-    def of(cls, outlines: Iterable[Outline]) -> "Overview":
-        """Each conversation weighs as much as it sent, since that is where the money goes."""
-        whole = cls()
-        for one in outlines:
-            whole.turns += one.turns
-            whole.peaks[one.peak] += one.sent
-            whole.histories[one.peak - one.prompt] += one.sent
-            whole.prompts[one.prompt] += one.sent
-            whole.floors[one.least] += one.sent
-            whole.most = min(whole.most, one.most or math.inf)
-        return whole
+    def __init__(self, outlines: Iterable[Outline]) -> None:
+        self._outlines = list(outlines)
+        self._most = min((one.most for one in self._outlines if one.most), default=math.inf)
 
     def budget(self, share: float = _USUAL_SHARE) -> int:
         """Room for the prompt and this share of a typical history, and for what must stay."""
-        floor = max(self.floors, default=0)
-        if floor >= _quantile(self.peaks, 0.5):  # one huge request must not leave the rest untrimmed
-            floor = _quantile(self.floors, 1 - _RARE)
-        wanted = _quantile(self.prompts, 0.5) + share * _quantile(self.histories, 0.5)
-        return self.rounded(max(wanted, floor, 1))
+        floor = self._quantile(lambda one: one.least, 1)
+        if floor >= self._quantile(lambda one: one.peak):  # one huge request must not leave the rest untrimmed
+            floor = self._quantile(lambda one: one.least, 1 - _RARE)
+        prompt, history = self._quantile(lambda one: one.prompt), self._quantile(lambda one: one.peak - one.prompt)
+        return self.rounded(max(prompt + share * history, floor, 1))
 
     def roomy(self) -> int:
         """A budget that trims nothing, unless the window demands it."""
-        return self.rounded(max(self.peaks, default=0) or 1)
+        return self.rounded(self._quantile(lambda one: one.peak, 1) or 1)
 
     def rounded(self, tokens: float) -> int:
         """Up to two figures, but no more than the window allows."""
         step = 10 ** max(0, len(str(math.ceil(tokens))) - 2)
-        return int(min(math.ceil(tokens / step) * step, self.most))
+        return int(min(math.ceil(tokens / step) * step, self._most))
 
-
-def _quantile(weights: Counter[int], share: float) -> int:
-    left = share * weights.total()
-    for value in sorted(weights):
-        if (left := left - weights[value]) <= 0:
-            return value
-    return 0
+    def _quantile(self, size: Callable[[Outline], int], share: float = 0.5) -> int:
+        left = share * sum(one.sent for one in self._outlines)
+        return next((size(one) for one in sorted(self._outlines, key=size) if (left := left - one.sent) <= 0), 0)

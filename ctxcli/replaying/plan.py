@@ -30,14 +30,11 @@ class Plan:
     expectations: tuple[Expectation, ...] = ()
     list_lost: bool = False
     turn: int | None = None  # the number of a turn to show in full
-    answered: bool = False  # a model is to answer some turns
     for_page: bool = False  # record every request
     named: bool = False  # the user chose the strategies
     recount: bool = False  # ignore recorded usage
     exact: bool = False  # trim every turn, however long a conversation is
-    # A first pass over the logs fills in the rest.
-    budget_chosen: bool = False
-    turns: int = 0
+    budget_chosen: bool = False  # by a first pass over the logs
 
     @property
     def candidates(self) -> list[Settings]:

@@ -6,11 +6,11 @@ grows with the square of its length, so such a row may be estimated from a sampl
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ctxcli.core.transcript import Heading, Transcript
+from ctxcli.core.transcript import Heading, Json, Transcript
 from ctxcli.core.usage import Usage
 from ctxcli.engine.settings import Settings
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
@@ -20,7 +20,7 @@ from ctxcli.replaying.recommendation import Rule
 from ctxcli.replaying.recording import RecordedRequest, Recorder, Recording
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import Figures, Row, plus
-from ctxcli.replaying.trimmed_turn import StageEffects, TrimmedTurn, TurnDetail, lost_fact
+from ctxcli.replaying.trimmed_turn import StageEffects, TrimmedTurn, lost_fact
 
 SAMPLED_ABOVE = 200  # turns to trim in one conversation
 _SAMPLE_RUNS, _TRIAL_RUNS = 20, 4
@@ -45,7 +45,7 @@ class RowByTurn:
     costs: list[float | None] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)
     requests: dict[int, RecordedRequest] = field(default_factory=dict)  # by turn, for a page
-    detail: TurnDetail | None = None  # of the turn that the plan asks about
+    detail: Json | None = None  # of the turn that the plan asks about
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,11 @@ class PlayedConversation:
     recording: Recording | None
 
 
-def play_all(
-    plan: Plan, candidates: Sequence[Settings], transcript: Transcript, advance: Callable[[int], None] = lambda _: None
-) -> PlayedConversation:
-    """`advance` is told of the conversation's turns as each of the candidates is done."""
+def play_all(plan: Plan, candidates: Sequence[Settings], transcript: Transcript) -> PlayedConversation:
     conversation, played = Conversation(transcript, plan), {}
     player = _Player(conversation)
     for index, options in sorted(enumerate(candidates), key=lambda pair: not pair[1].stable):  # the quick ones first
         played[index] = player.play(options)
-        advance(len(conversation.turns))
     rows = [player.untrimmed, *(played[index] for index in range(len(candidates)))]
     basis, recording = player.costs.basis(rows[0].row.cost_usd), player.recorder.recording if player.recorder else None
     return PlayedConversation(Heading.of(transcript), rows, basis, conversation.checked, recording)
@@ -161,7 +157,7 @@ class _Player:
         if self.recorder:
             result.requests[turn.number] = self.recorder.record(trimmed)
         if turn.number == plan.turn:
-            result.detail = trimmed.detail()
+            result.detail = trimmed.to_json()
 
     def _add_up(
         self, result: RowByTurn, sizes: Sequence[Sized], missing: dict[int, list[Fact]], to_trim: Sequence[int] = ()

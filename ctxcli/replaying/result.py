@@ -36,7 +36,7 @@ class Replay:
     conversations: int = 0
     unanswered: int = 0  # conversations left out
     basis: PriceBasis = field(default_factory=PriceBasis)
-    headings: dict[str, Heading] = field(default_factory=dict)  # by id, if lost facts or answers are to be listed
+    headings: dict[str, Heading] = field(default_factory=dict)  # by id
     kept: list[PlayedConversation] = field(default_factory=list)  # the costliest, and for a page some more
     checked: set[int] = field(default_factory=set)  # the indexes of expectations
     warnings: Counter[str] = field(default_factory=Counter)
@@ -58,8 +58,7 @@ class Replay:
             row.add_conversation(played.row)
             if self.plan.list_lost:
                 row.lost += played.row.lost
-        if self.plan.list_lost or self.plan.answered:
-            self.headings[one.heading.id] = one.heading
+        self.headings[one.heading.id] = one.heading
         for warning in {warning: None for played in one.played for warning in played.warnings}:
             if warning in self.warnings or len(self.warnings) < _MOST_WARNINGS:
                 self.warnings[warning] += 1
@@ -148,8 +147,7 @@ class Replay:
         if self.plan.list_lost:
             made["lost"] = [asdict(fact) for fact in row.lost]
         if index in self.focus and (turn := self.kept[0].played[index].detail):
-            lists = {name: [asdict(one) for one in getattr(turn, name)] for name in ("sent", "dropped", "lost")}
-            made["turn"] = vars(turn) | lists
+            made["turn"] = turn
         return made
 
 

@@ -2,26 +2,15 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from operator import countOf
 
 from ctxcli.core.markers import note_kind
 from ctxcli.core.transcript import Message, Step, is_turn
 from ctxcli.engine.items import ItemKind, classify
-from ctxcli.replaying.values import (
-    Spellings,
-    atoms,
-    content_words,
-    edited_lines,
-    holds,
-    plain,
-    sentences,
-    small_quantities,
-    used_by,
-    visible,
-    word_triples,
-)
+from ctxcli.replaying import values
+from ctxcli.replaying.values import Spellings, atoms, holds, plain, sentences, word_triples
 
 _WORDS_OF_A_MESSAGE = 200  # so that one pasted file does not outweigh all that the user typed
 _TYPED = 1000  # characters; a longer message was pasted
@@ -50,7 +39,7 @@ class Texts(dict[Message, str]):
     """What can be read in each message, worked out once."""
 
     def __missing__(self, message: Message) -> str:
-        text = self[message] = visible(message)
+        text = self[message] = values.visible(message)
         return text
 
 
@@ -89,27 +78,27 @@ class NeededFacts:
 
     def _needed(self, index: int, supplied: Sequence[Step]) -> list[Fact]:
         reply = self._steps[index].head
-        values = [*used_by(reply, self._index.keys()), *((line,) for line in edited_lines(reply))]
-        found = (fact for spellings in values for fact in self._earlier(spellings, index))
+        used = [*values.used_by(reply, self._index.keys()), *((line,) for line in values.edited_lines(reply))]
+        found = (fact for spellings in used for fact in self._earlier(spellings, index))
         needed = [fact for fact in dict.fromkeys(found) if fact.holders.isdisjoint(supplied)]
         for sentence in () if self.acts(index) else sentences(plain(reply.text)):
             details = self._users_details(sentence, index, supplied, needed)
             needed += [fact for fact in details if not any(fact.text in other.text for other in needed)]
         return needed
 
-    def _users_details(self, sentence: str, index: int, supplied: Sequence[Step], values: list[Fact]) -> list[Fact]:
+    def _users_details(self, sentence: str, index: int, supplied: Sequence[Step], needed: list[Fact]) -> list[Fact]:
         """The quantities and ordinary words that this sentence of a reply takes from the user.
 
         One word alone recurs by chance. It counts beside a needed value, or beside another from the same sentence.
         A word from the sentence that gave the value only labels it, as "order" does.
         """
 
-        def from_user(candidates: Sequence[str]) -> list[Fact]:
+        def from_user(candidates: Iterable[str]) -> list[Fact]:
             facts = [self._fact(text) for text in dict.fromkeys(candidates) if self._is_users_detail(text, index)]
             return [fact for fact in facts if fact.said_before(index) and fact.holders.isdisjoint(supplied)]
 
-        quantities, words = from_user(list(small_quantities(sentence))), from_user(content_words(sentence))
-        beside = [fact for fact in (*values, *quantities) if fact.text in sentence]
+        quantities, words = from_user(values.small_quantities(sentence)), from_user(values.content_words(sentence))
+        beside = [fact for fact in (*needed, *quantities) if fact.text in sentence]
         labels = {self._first_sentence(fact) for fact in beside} if words else set()
         sources = {fact: source for fact in words if (source := self._first_sentence(fact)) not in labels}
         words = [fact for fact, source in sources.items() if beside or countOf(sources.values(), source) > 1]

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
 from ctxcli.engine.settings import Settings
-from ctxcli.input.batch import Progress
 from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.conversation import Conversation
 from ctxcli.replaying.overview import Overview, outline_of
@@ -20,52 +19,28 @@ if TYPE_CHECKING:
     from ctxcli.llm import Tally
 
 
-def replay_transcripts(transcripts: Sequence[Transcript], plan: Plan) -> Replay:
-    """Replay conversations that are in memory. The result's `to_json()` is what `ctx replay --json` prints."""
-    logs = Logs(transcripts)
-    return replay_logs(logs, completed(logs, plan))
-
-
-def completed(logs: Logs, plan: Plan) -> Plan:
-    """The plan with what a first pass over the logs adds: the number of turns, and a budget if it had none."""
-    overview = Overview.of(logs.each(partial(outline_of, plan), "Reading"))
-    budgets = plan.budgets or (overview.budget(),)
-    return replace(plan, budgets=budgets, budget_chosen=not plan.budgets, turns=overview.turns)
+def with_budget(logs: Logs, plan: Plan) -> Plan:
+    """The plan, with a budget chosen by a first pass over the logs if it had none."""
+    if plan.budgets:
+        return plan
+    overview = Overview(logs.each(partial(outline_of, plan), "Reading"))
+    return replace(plan, budgets=(overview.budget(),), budget_chosen=True)
 
 
 def replay_logs(logs: Logs, plan: Plan, candidates: Sequence[Settings] | None = None) -> Replay:
     """One pass over the logs, with the plan's own candidates unless others are given."""
-    candidates = plan.candidates if candidates is None else candidates
-    result = Replay(plan, candidates)
-    with logs.watch("Replaying") as show:
-        turns = _TurnsDone(show, plan.turns * len(candidates))
-        for one in logs.each(partial(play_all, plan, candidates, advance=turns), None, len(candidates)):
-            result.add(one)
-            turns(result.rows[0].requests * len(candidates) - turns.done)
-            if plan.turn and result.conversations > 1:
-                hint = f"Choose one with --id, such as --id {one.heading.id!r}."
-                raise CtxError("--turn shows one conversation, and the input has several", hint=hint)
+    result = Replay(plan, plan.candidates if candidates is None else candidates)
+    for one in logs.each(partial(play_all, plan, result.candidates), "Replaying", len(result.candidates)):
+        result.add(one)
+        if plan.turn and result.conversations > 1:
+            hint = f"Choose one with --id, such as --id {one.heading.id!r}."
+            raise CtxError("--turn shows one conversation, and the input has several", hint=hint)
     if not result.conversations:
         raise nothing_to_replay()
     if (plan.turn or 0) > (last := result.rows[0].requests):
         raise CtxError(f"there is no turn {plan.turn}", result.kept[0].heading.id, f"The last is {last}.")
     check_expectations(plan, result.checked)
     return result
-
-
-class _TurnsDone:
-    """Moves the progress bar after each row. A copy in a worker cannot, so its conversations count when they end."""
-
-    def __init__(self, show: Progress | None = None, total: int = 0) -> None:
-        self.done, self._show, self._total = 0, show, total
-
-    def __call__(self, turns: int) -> None:
-        if self._show and turns > 0:
-            self.done += turns
-            self._show(self.done, self._total)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _TurnsDone, ()
 
 
 def nothing_to_replay() -> CtxError:

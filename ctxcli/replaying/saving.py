@@ -27,7 +27,7 @@ def trim_saving(
 ) -> TrimSaving:
     """Replay the conversation with the default strategy and stable cuts. With no budget, replay's own choice."""
     plan = Plan(strategies=(PRESETS["auto"],), modes=(True,), catalog=catalog, model=model, cache=cache)
-    budget = budget or Overview.of([outline_of(plan, transcript)]).budget()
+    budget = budget or Overview([outline_of(plan, transcript)]).budget()
     plan = replace(plan, budgets=(budget,))
     none, row = (played.row for played in play_all(plan, plan.candidates, transcript).played)
     saved = None if none.cost_usd is None or row.net_cost_usd is None else none.cost_usd - row.net_cost_usd

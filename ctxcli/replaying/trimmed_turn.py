@@ -2,19 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from ctxcli import formats
 from ctxcli.core.markers import Note
-from ctxcli.core.transcript import Message, Step
+from ctxcli.core.transcript import Json, Message, Step
 from ctxcli.engine.changes import Change, TrimmedSteps
 from ctxcli.replaying.conversation import Conversation, ReplayTurn, lasts
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import LostFact, StageFigures
 
-Fate = Literal["kept", "shortened", "merged", "dropped", "added"]
+Fate = Literal["kept", "shortened", "added"]  # of a message that is sent
 
 _EXCERPT = 120  # characters
 
@@ -99,32 +99,6 @@ class StageEffects:
         return {message.as_read for source in sources for message in source.messages}
 
 
-@dataclass(frozen=True)
-class MessageDetail:
-    fate: Fate
-    role: str
-    message: int | None  # its position in the conversation; None for a note
-    line: int | None
-    tokens: int
-    text: str
-    stage: str | None = None
-    reason: str | None = None
-
-
-@dataclass(frozen=True)
-class TurnDetail:
-    turn: int
-    tokens: int
-    untrimmed_tokens: int
-    fits: bool
-    request: Any  # as `ctx trim` prints it
-    sent: list[MessageDetail]
-    dropped: list[MessageDetail]
-    reply: str
-    needed: list[str]
-    lost: list[LostFact]
-
-
 @dataclass
 class TrimmedTurn:
     """It holds only until `effects` records the next request."""
@@ -175,32 +149,32 @@ class TrimmedTurn:
         left_out = ", and the note quotes other parts of it" * (source in self.effects.quoted(self.written))
         return cause.stage, f"the {cause.stage} stage dropped its message{left_out}"
 
-    def detail(self) -> TurnDetail:
+    def to_json(self) -> Json:
+        """All that `--turn` shows. `request` is as `ctx trim` prints it."""
         turn, request = self.turn, self.request
-        sent = {message.as_read: message for step in request.steps for message in step.messages}
+        return {
+            "turn": turn.number,
+            "tokens": request.tokens,
+            "untrimmed_tokens": turn.tokens,
+            "fits": request.fits,
+            "request": formats.write(turn.context.transcript, request.steps),
+            "sent": list(self._messages_json(request.steps)),
+            "dropped": [message for message in self._messages_json(turn.history) if message["fate"] == "dropped"],
+            "reply": spoken(turn.reply),
+            "needed": [fact.text for fact in turn.needs],
+            "lost": list(map(asdict, self.lost)),
+        }
 
-        def details(steps: Sequence[Step]) -> Iterator[MessageDetail]:
-            for step, sizes in zip(steps, turn.context.memo.meter.steps(steps), strict=True):
-                for message, size in zip(step.messages, sizes, strict=True):
-                    logged, cause = message.as_read, self.causes.get(message.as_read)
-                    absent: Fate = "merged" if cause and cause.action == "merged" else "dropped"
-                    fate = fate_of_sent(sent[logged]) if logged in sent else absent
-                    place = (self.conversation.numbers.get(logged), message.line or None)
-                    why = (cause.stage, cause.reason) if cause else (None, None)
-                    yield MessageDetail(fate, message.role, *place, size, spoken(message), *why)
-
-        return TurnDetail(
-            turn.number,
-            request.tokens,
-            turn.tokens,
-            request.fits,
-            formats.write(turn.context.transcript, request.steps),
-            list(details(request.steps)),
-            [message for message in details(turn.history) if message.fate == "dropped"],
-            spoken(turn.reply),
-            [fact.text for fact in turn.needs],
-            self.lost,
-        )
+    def _messages_json(self, steps: Sequence[Step]) -> Iterator[Json]:
+        sent = {message.as_read: message for step in self.sent for message in step.messages}
+        for step, sizes in zip(steps, self.turn.context.memo.meter.steps(steps), strict=True):
+            for message, size in zip(step.messages, sizes, strict=True):
+                logged, cause = message.as_read, self.causes.get(message.as_read)
+                absent = "merged" if cause and cause.action == "merged" else "dropped"
+                about = {"fate": fate_of_sent(sent[logged]) if logged in sent else absent, "role": message.role}
+                place = {"message": self.conversation.numbers.get(logged), "line": message.line or None}
+                why = {"stage": cause and cause.stage, "reason": cause and cause.reason}
+                yield {**about, **place, "tokens": size, "text": spoken(message), **why}
 
 
 def lost_fact(

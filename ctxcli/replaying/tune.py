@@ -85,16 +85,13 @@ def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
     outlines = _sample(logs, plan)
     held = frozenset(one.fingerprint for one in outlines[1::_HELD_OUT_ONE_IN] if not one.expected)
     outlines = [one for one in outlines if one.fingerprint not in held]
-    search, overview = _Search(logs, plan, goal, frozenset(one.fingerprint for one in outlines)), Overview.of(outlines)
-    budgets = plan.budgets or (*map(overview.budget, _SHARES), overview.roomy())
+    search, overview = _Search(logs, plan, goal, frozenset(one.fingerprint for one in outlines)), Overview(outlines)
+    budgets = () if plan.budgets else (*map(overview.budget, _SHARES), overview.roomy())
     first = search.play(replace(plan, budgets=plan.budgets or budgets[:1]).candidates, "Searching")
     if goal.max_cost is not None and first.rows[0].cost_usd is None:
         hint = "Pass --input-price and --output-price."
         raise CtxError(f"--max-cost needs the price of {', '.join(first.basis.models)}, which is unknown", hint=hint)
-    leaders = [
-        replace(plan, options=one, strategies=(one.strategy,), modes=(one.stable,)) for one in search.promising()
-    ]
-    search.play([new for one in leaders for new in replace(one, budgets=budgets).candidates], "Searching")
+    search.play([replace(one, max_tokens=budget) for one in search.promising() for budget in budgets], "Searching")
     vary_recent = plan.options.min_messages == Settings.min_messages  # a number that the user chose stays
     for _ in range(_ROUNDS):
         nearby = () if plan.budgets else sorted({int(options.max_tokens or 0) for options, _ in search.tried})
@@ -153,19 +150,10 @@ class _Search:
 
 def _sample(logs: Logs, plan: Plan) -> list[Outline]:
     """Distinct conversations in an order that is random but repeatable, so that copies fall on the same side."""
-    kept: dict[bytes, Outline] = {}
-
-    def first() -> list[Outline]:
-        return nsmallest(_MOST_CONVERSATIONS, kept.values(), key=lambda one: (not one.expected, one.fingerprint))
-
-    for one in logs.each(partial(outline_of, plan), "Sizing"):
-        if one.turns and (one.expected or one.fingerprint not in kept):
-            kept[one.fingerprint] = one
-        if len(kept) > 2 * _MOST_CONVERSATIONS:
-            kept = {one.fingerprint: one for one in first()}
-    if not kept:
+    outlines = sorted(logs.each(partial(outline_of, plan), "Sizing"), key=lambda one: one.expected)
+    if not (distinct := {one.fingerprint: one for one in outlines if one.turns}):
         raise nothing_to_replay()
-    return first()
+    return nsmallest(_MOST_CONVERSATIONS, distinct.values(), key=lambda one: (not one.expected, one.fingerprint))
 
 
 def _replay(logs: Logs, plan: Plan, candidates: list[Settings], among: frozenset[bytes], task: str) -> Replay:

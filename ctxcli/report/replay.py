@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
+from textwrap import indent
 
 from rich.console import Console
-from rich.padding import Padding
 
+from ctxcli.core.transcript import Json
 from ctxcli.replaying.result import CAVEAT, Replay
 from ctxcli.replaying.rows import LostFact
-from ctxcli.replaying.trimmed_turn import MessageDetail, TurnDetail
 from ctxcli.report.figures import counted
 from ctxcli.report.replay_summary import Cells, Summary, summarise
 from ctxcli.report.safe import excerpt, printable
@@ -107,33 +107,30 @@ def _show_lost(out: Console, result: Replay, labels: Sequence[str]) -> None:
             out.print(printable("\n".join(lines)), soft_wrap=True)
 
 
-def _show_turn(out: Console, name: str, view: TurnDetail) -> None:
-    def about(line: MessageDetail) -> str:
-        return f"{f'message {line.message}, ' if line.message else ''}{line.role}, {counted(line.tokens, 'token')}"
+def _show_turn(out: Console, name: str, turn: Json) -> None:
+    def about(one: Json) -> str:
+        number = f"message {one['message']}, " if one["message"] else ""
+        return f"{number}{one['role']}, {counted(one['tokens'], 'token')}"
 
-    def why(line: MessageDetail) -> str:
-        return printable(f" by {line.stage}: {line.reason}") if line.stage else ""
+    def why(one: Json) -> str:
+        return printable(f" by {one['stage']}: {one['reason']}") if one["stage"] else ""
 
     def quote(text: str) -> None:
-        if out.is_terminal:
-            out.print(Padding.indent(printable(text), 4))
-        else:  # unwrapped, for grep
-            out.print("\n".join(f"    {line}" for line in printable(text).split("\n")), soft_wrap=True)
+        out.print(indent(printable(text), "    "), soft_wrap=True)
 
-    size = f"{view.tokens:,} of {view.untrimmed_tokens:,} tokens" + ("" if view.fits else ", untrimmed: it cannot fit")
-    out.print(
-        f"\nTurn {view.turn} with {name}: {size}\n\nDropped: {counted(len(view.dropped), 'message')}", style="bold"
-    )
-    for reason, lines in groupby(view.dropped, why):
+    size = f"{turn['tokens']:,} of {turn['untrimmed_tokens']:,} tokens{'' if turn['fits'] else ', as it cannot fit'}"
+    out.print(f"\nTurn {turn['turn']} with {name}: {size}", style="bold")
+    out.print(f"\nDropped: {counted(len(turn['dropped']), 'message')}", style="bold")
+    for reason, messages in groupby(turn["dropped"], why):
         out.print(f" {reason}", style=_STYLES["dropped"])
-        for line in lines:
-            out.print(f"    {about(line)}: {excerpt(line.text, 200)}", no_wrap=True, overflow="ellipsis")
-    out.print(f"\nSent: {counted(len(view.sent), 'message')}", style="bold")
-    for line in view.sent:
-        out.print(f"  {about(line)}, {line.fate}{why(line)}", style=_STYLES[line.fate])
-        quote(line.text)
+        for message in messages:
+            out.print(f"    {about(message)}: {excerpt(message['text'], 200)}", no_wrap=True, overflow="ellipsis")
+    out.print(f"\nSent: {counted(len(turn['sent']), 'message')}", style="bold")
+    for message in turn["sent"]:
+        out.print(f"  {about(message)}, {message['fate']}{why(message)}", style=_STYLES[message["fate"]])
+        quote(message["text"])
     out.print("\nThe recorded reply", style="bold")
-    quote(view.reply)
-    lost = {one.fact: f"lost, as {one.reason}" for one in view.lost}
-    for fact in view.needed:
+    quote(turn["reply"])
+    lost = {one["fact"]: f"lost, as {one['reason']}" for one in turn["lost"]}
+    for fact in turn["needed"]:
         out.print(f"  needed {excerpt(fact, 200)}: {lost.get(fact, 'kept')}", style="red" if fact in lost else "green")

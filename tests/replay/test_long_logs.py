@@ -1,16 +1,9 @@
-"""Sampling and progress."""
-
-from contextlib import contextmanager
+"""Rows that are estimated from a sample of turns."""
 
 import pytest
 
 import ctxcli
 from benchmarks.replay import made_up_chat
-from ctxcli.engine.strategies import PRESETS
-from ctxcli.formats import read_value
-from ctxcli.input.rereadable import Logs
-from ctxcli.replaying.plan import Plan
-from ctxcli.replaying.run import completed, replay_logs
 from tests.builders import calling, result, user
 from tests.replay.logs import support_chat
 
@@ -63,15 +56,3 @@ def test_listing_lost_facts_trims_every_turn():
     row = ctxcli.replay(made_up_chat(300), strategy="tokens", max_tokens=500, stable=False, lost=True)["strategies"][1]
     assert not row["sampled"]
     assert len(row["lost"]) == row["facts_needed"] - row["facts_kept"] > 0
-
-
-def test_progress_moves_after_each_row_of_one_conversation():
-    shown = []
-
-    @contextmanager
-    def watch(task):
-        yield lambda done, total: shown.append((done, total))
-
-    logs = Logs([read_value(made_up_chat(20))], watch=watch)
-    replay_logs(logs, completed(logs, Plan(strategies=(PRESETS["tokens"],))))
-    assert shown == [(20, 40), (40, 40)]
