@@ -10,8 +10,8 @@ from pathlib import Path, PurePath
 
 from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.core.files import read_text
-from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Transcript
+from ctxcli.input.json_values import parse_value, split_values
 
 _KEYS = ("conversation", "turn", "text")
 _HEADING = re.compile(r'(?:^|(?P<before>[,;\t|])) *"?text"? *(?:$|(?P<after>[,;\t|]))', re.I)
@@ -32,19 +32,16 @@ class Expectation:
 
 def read_expectations(path: Path) -> tuple[Expectation, ...]:
     """JSONL, a JSON array, or CSV with a heading line."""
-    found = tuple(expectation(entry, place) for entry, place in _entries(read_text(path), str(path)))
+    found = tuple(_expectation(entry, place) for entry, place in _entries(read_text(path), str(path)))
     if not found:
         raise CtxError("it holds no expectations", str(path), _EXAMPLE)
     return found
 
 
 def _entries(text: str, name: str) -> Iterator[tuple[object, str]]:
-    if text.lstrip().startswith("["):
-        yield from ((entry, f"{name}, entry {number}") for number, entry in enumerate(_json(text, name), 1))
-    elif text.lstrip().startswith("{"):
-        for number, line in enumerate(text.split("\n"), 1):
-            if line.strip():
-                yield _json(line, f"{name}:{number}"), f"{name}:{number}"
+    if text.lstrip().startswith(("[", "{")):
+        values = split_values(io.BytesIO(text.encode()), name)
+        yield from ((parse_value(value, name)[0], f"{name}:{value.line}") for value in values)
     else:
         try:
             yield from _csv_entries(text, name)
@@ -70,15 +67,7 @@ def _csv_entries(text: str, name: str) -> Iterator[tuple[object, str]]:
         raise CtxError("it has no column headed text", name, "Start a CSV with the line: conversation,turn,text")
 
 
-def _json(text: str, place: str) -> list[object]:
-    try:
-        value: list[object] = loads(text)
-    except ValueError as error:
-        raise CtxError(f"it is not valid JSON: {error}", place, _EXAMPLE) from error
-    return value
-
-
-def expectation(entry: object, place: str = "") -> Expectation:
+def _expectation(entry: object, place: str) -> Expectation:
     if not isinstance(entry, Mapping):
         raise CtxError("an expectation must be an object", place, _EXAMPLE)
     fields = {str(key).strip().lower(): value for key, value in entry.items()}

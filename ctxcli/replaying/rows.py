@@ -1,5 +1,6 @@
 """What replay measures for one strategy, in a form that adds up over conversations."""
 
+from collections import Counter
 from dataclasses import dataclass, field, fields
 from operator import add
 from typing import NamedTuple
@@ -39,15 +40,6 @@ class StageFigures(NamedTuple):
     messages_shortened: int = 0
     tokens_saved: int = 0  # over all requests, less what the stage's notes added
     summaries_written: int = 0
-
-
-class Spread(NamedTuple):
-    """Sums of squares over conversations, which say how far retention could move on others like them."""
-
-    conversations: int = 0  # that needed any fact
-    kept: int = 0
-    both: int = 0
-    needed: int = 0
 
 
 @dataclass(kw_only=True)
@@ -114,7 +106,7 @@ class Row(Figures):
     by_model: dict[str, Figures] = field(default_factory=dict)
     stages: dict[str, StageFigures] = field(default_factory=dict)
     lost: list[LostFact] = field(default_factory=list)
-    spread: Spread = field(default_factory=Spread)
+    samples: Counter[tuple[int, int]] = field(default_factory=Counter)  # conversations, by facts kept and needed
 
     @classmethod
     def of(cls, options: Settings) -> "Row":
@@ -133,11 +125,11 @@ class Row(Figures):
     @property
     def retention_error(self) -> float:
         """The standard error of `retention`. A conversation's facts go together, so it is one sample."""
-        count, share = self.spread.conversations, self.retention or 0
+        count, share = self.samples.total(), self.retention or 0
         if count < 2:
             return 0.0
-        squares = self.spread.kept - 2 * share * self.spread.both + share**2 * self.spread.needed
-        return float((max(0.0, squares) * count / (count - 1)) ** 0.5 / self.facts_needed)
+        squares = sum(times * (kept - share * needed) ** 2 for (kept, needed), times in self.samples.items())
+        return float((squares * count / (count - 1)) ** 0.5 / self.facts_needed)
 
     def add_conversation(self, one: "Row") -> None:
         self.add(one)
@@ -147,8 +139,7 @@ class Row(Figures):
             self.by_model.setdefault(model, Figures()).add(figures)
         for name, stage in one.stages.items():
             self.stages[name] = StageFigures(*map(add, self.stages.get(name, StageFigures()), stage))
-        kept, needed = one.facts_kept, one.facts_needed
-        self.spread = Spread(*map(add, self.spread, (needed > 0, kept**2, kept * needed, needed**2)))
+        self.samples[one.facts_kept, one.facts_needed] += one.facts_needed > 0
 
     def identity(self) -> Json:
         return {"name": self.name, "max_tokens": self.max_tokens, "stable": self.stable}

@@ -78,7 +78,7 @@ class Tuning:
 
     @property
     def too_few(self) -> bool:
-        return self.held_out is None or self.held_out.rows[1].spread.conversations < ENOUGH_HELD_OUT
+        return self.held_out is None or self.held_out.rows[1].samples.total() < ENOUGH_HELD_OUT
 
 
 def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:

@@ -145,14 +145,14 @@ def _cautions(result: Replay, best: Row | None) -> list[str]:
     """What else to know before acting on the verdict."""
     none, dearer = result.rows[0], [result.rows[index] for index in result.recommendation.dearer]
     lines = [_dearer(max(dearer, key=lambda row: row.net_cost_usd or 0), none)] if dearer else []
-    if best and best.sampled:
-        lines.append(f"The figures of {label(best)} are {_MEANINGS['~']}.")
     if none.overflows:
         lines.append(f"Untrimmed, {counted(none.overflows, 'request')} would not fit the model's window.")
     if best is None:
         return lines
     if models := dearer_models(best, none):
         lines.insert(0, f"{label(best)} costs more than not trimming on {models}.")
+    if best.sampled:
+        lines.append(f"The figures of {label(best)} are {_MEANINGS['~']}.")
     if best.overflows:
         lines.append(f"In {counted(best.overflows, 'request')}, what must stay is over the budget. Raise --max-tokens.")
     if best.unmet:

@@ -75,7 +75,7 @@ def cautions(tuning: Tuning) -> list[str]:
     if tuning.held_out is None:
         found.append("too few conversations to tell: with only one, nothing is left to check the winner on")
     elif tuning.too_few:
-        count = tuning.held_out.rows[1].spread.conversations
+        count = tuning.held_out.rows[1].samples.total()
         wanted = f"and a check takes at least {ENOUGH_HELD_OUT}"
         found.append(f"too few conversations to tell: {count} of those held out needed a fact, {wanted}")
     if tuning.confirmed is False:

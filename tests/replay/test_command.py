@@ -186,7 +186,7 @@ def test_an_expectation_that_the_log_never_held_is_lost_by_every_row(ctx):
     [
         ("", "no expectations"),
         ('{"turn": 3}', "wanted:1: the expectation has no text"),
-        ('{"text": "a"}\n{"text": ', "wanted:2: it is not valid JSON"),
+        ('{"text": "a"}\n{"text": ', "wanted:2: "),
         ('{"txt": "a"}', "Did you mean 'text'?"),
         ('{"text": "a", "turn": 0}', "turn must be a number from 1 up"),
         ('{"text": "a", "turn": 5.5}', "turn must be a number from 1 up"),
