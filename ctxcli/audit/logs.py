@@ -20,8 +20,7 @@ from ctxcli.input.batch import Source
 from ctxcli.input.rereadable import Logs
 from ctxcli.pricing import Catalog
 from ctxcli.pricing.rates import Rates
-from ctxcli.replaying.overview import Outline, outline_of
-from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.plan import Outline, Plan, outline_of
 
 _NOTHING = Rates(0, 0)
 

@@ -12,7 +12,7 @@ from ctxcli.audit.result import Trimming
 from ctxcli.core.transcript import Heading, Transcript
 from ctxcli.input.rereadable import Logs
 from ctxcli.pricing import Catalog
-from ctxcli.replaying.overview import Outline, Overview
+from ctxcli.replaying.plan import Outline, Overview
 from ctxcli.replaying.saving import TrimSaving, trim_saving
 
 MOST_REPLAYED = 2000  # requests

@@ -10,8 +10,7 @@ from ctxcli.core.transcript import Transcript
 from ctxcli.engine.settings import Settings
 from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.conversation import Conversation
-from ctxcli.replaying.overview import Overview, outline_of
-from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.plan import Overview, Plan, outline_of
 from ctxcli.replaying.play import play_all
 from ctxcli.replaying.result import Replay
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from ctxcli.core.transcript import Transcript
 from ctxcli.engine.strategies import PRESETS
 from ctxcli.pricing import Catalog
-from ctxcli.replaying.overview import Overview, outline_of
-from ctxcli.replaying.plan import MaxTokens, Plan
+from ctxcli.replaying.plan import MaxTokens, Overview, Plan, outline_of
 from ctxcli.replaying.play import play_all
 
 

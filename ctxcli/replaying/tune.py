@@ -11,8 +11,7 @@ from ctxcli.core.transcript import Transcript
 from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import STAGES, Strategy
 from ctxcli.input.rereadable import Logs
-from ctxcli.replaying.overview import Outline, Overview, fingerprint, outline_of
-from ctxcli.replaying.plan import Plan
+from ctxcli.replaying.plan import Outline, Overview, Plan, fingerprint, outline_of
 from ctxcli.replaying.play import PlayedConversation, play_all
 from ctxcli.replaying.recommendation import Rule
 from ctxcli.replaying.result import Replay
