@@ -112,6 +112,12 @@ class History:
         """The tokens of tool definitions and fixed framing."""
         return self.memo.overhead(self.logged[0] if self.length else None)
 
+    @property
+    def growth(self) -> float:
+        """The tokens that a request has added to the one before it, on average."""
+        totals = self.totals
+        return max(1.0, (totals.tokens - totals.fixed) / max(1, totals.replies))
+
     def tokens_from(self, position: int) -> int:
         """What the items from this position on add to the request."""
         start, end = self.running[position], self.totals

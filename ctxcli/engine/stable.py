@@ -124,8 +124,12 @@ class StableCuts:
         cut = Cut(
             history.length, partial(self._run, partial(self._view, source, history, target, high), stages), source
         )
-        if is_afresh and not history.totals.has_links:  # what linked items keep in the request is not planned for
-            cut.planned = self._sizes.planned(history, high)
+        planned = self._sizes.planned(history, high)
+        # The plan knows nothing of linked items. And an agent's cut often leaves far less than planned, which on a
+        # tight budget decides whether the next step still fits.
+        is_tight = history.is_agent_run and planned + 2 * history.growth > high
+        if is_afresh and not (history.totals.has_links or is_tight):
+            cut.planned = planned
         cut.size(history)
         return cut
 
