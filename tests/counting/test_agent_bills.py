@@ -274,6 +274,9 @@ def test_cline_counts_the_cache_inside_its_input_and_a_fork_once(ctx, bill, home
     assert bill("--app=cline", warns="billed 1 response only") == [2, 3000, 0, 0.00495]
     row = ctx("count", "--app", "cline", "--json").lines[0]
     assert (row["title"], row["project"]) == ("Check the cart.", "/srv/shop")
+    unreadable = [*messages[:3], answer("a2", text("Ok"), 0), assistant("Stopped.", id="by-cline")]
+    counted = ctx("count", "--total", stdin={"messages": unreadable}).json
+    assert (counted["requests"], counted["estimated_conversations"]) == (2, 1)
 
 
 def test_opencodes_database_and_export_agree(ctx, bill, home):

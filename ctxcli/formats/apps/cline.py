@@ -7,7 +7,6 @@ from pathlib import Path
 from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import Json, LogFields, title_from
 from ctxcli.formats.apis import chat
-from ctxcli.formats.apps.history import repeated
 from ctxcli.formats.as_chat import logged, to_chat
 from ctxcli.formats.entries import Converted, Entries
 from ctxcli.formats.fields import child, first, identifier, optional, role_of
@@ -22,17 +21,17 @@ def convert(entries: Entries, record: Json) -> Converted:
     agent, branch = None if agent == "lead" else agent, identifier(child(metadata, "git"), "branch")
     prompt, model = optional(record, "system_prompt", str), identifier(manifest, "model")
     messages = [logged({"role": "system", "content": prompt}, entries, LogFields())] if prompt else []
+    is_metered = any("metrics" in raw for raw in entries)
     for position, raw in enumerate(entries):
         role, log = role_of(raw), LogFields(identifier(raw, "id"), entries.timestamp(raw, "ts"))
         if role == "assistant":
             model = identifier(child(raw, "modelInfo"), "id") or model
             bill_id = f"cline/{log.id}/{log.timestamp}" if log.id and log.timestamp else None  # a fork copies both
             log = replace(log, model=model, usage=entries.usage(raw, "metrics"), agent=agent, branch=branch)
-            log = replace(log, bill_id=bill_id)
+            is_clines_own = is_metered and "metrics" not in raw
+            log = replace(log, bill_id=bill_id, billed=not is_clines_own)
         *results, last = to_chat(raw, role, position)
         messages += [*(logged(wire, entries, LogFields()) for wire in results), logged(last, entries, log)]
-    if any(message.log.usage for message in messages):  # a reply with none was then written by Cline itself
-        messages = [message if message.log.usage else repeated(message) for message in messages]
     typed = (_as_typed(message.text) for message in messages if message.role == "user")
     title = (None if agent else identifier(metadata, "title")) or title_from(typed)
     project = identifier(manifest, "workspace_root", "cwd")
