@@ -98,7 +98,7 @@ def recorded(folder: Path, logs: Path | None) -> Iterator[Row]:
     for job, seconds in zip(("count --total, 330 MB", "count --by day, 330 MB"), times, strict=True):
         yield Row(job, seconds, "ccusage" if ccusage else "a bare loop", beside, 2)
     audit, count = best_of(1, program("ctx", "audit", small), program("ctx", "count", small))
-    yield Row("audit, 33 MB", audit, "count", count, 3)
+    yield Row("audit, 33 MB", audit, "count", count, 7)  # it replays a sample of fixed size
     for job in (["audit"], ["count", "--by", "day"]):
         few, many = (with_memory(program("ctx", *job, "--jobs", 1, home)) for home in (small, large))
         yield Row(f"{' '.join(job)} -j 1, 330 MB", many.seconds, "33 MB", few.seconds, 11)

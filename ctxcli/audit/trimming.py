@@ -37,10 +37,11 @@ class Sample:
     _requests: int = 0
     _threshold: float = 0.0  # the highest priority that was left out
     _offered: int = 0
+    _offered_usd: float = 0.0
 
     def offer(self, id: str, cost_usd: float, outline: Outline, unlogged: int) -> None:
         """`unlogged` is the tokens that its requests were billed for beyond what the log holds."""
-        self._offered += 1
+        self._offered, self._offered_usd = self._offered + 1, self._offered_usd + cost_usd
         chance = (crc32(b"%d %b" % (self._offered, outline.fingerprint)) + 1) / 2**32
         if (priority := cost_usd / chance) <= self._threshold:
             return
@@ -50,9 +51,15 @@ class Sample:
             lowest = heapq.heappop(self._kept)
             self._threshold, self._requests = lowest.priority, self._requests - lowest.outline.turns
 
+    def _weights(self) -> dict[str, float]:
+        """How many like itself each conversation stands for. Their weighted costs add up to the whole."""
+        cheap = [one for one in self._kept if one.cost_usd < self._threshold]
+        rest = self._offered_usd - sum(one.cost_usd for one in self._kept if one.cost_usd >= self._threshold)
+        return {one.id: 1.0 for one in self._kept} | {one.id: rest / len(cheap) / one.cost_usd for one in cheap}
+
     def price(self, logs: Logs, catalog: Catalog, model: str | None, spent_usd: float) -> Trimming | None:
         """The saving at the budget that `ctx replay` would choose, or None if it is too small."""
-        weights = {one.id: max(1, self._threshold / one.cost_usd) for one in self._kept}
+        weights = self._weights()
         outlines = (replace(one.outline, sent=round(one.outline.sent * weights[one.id])) for one in self._kept)
         budget = Overview(outlines).budget()
         if all(one.outline.peak <= max(budget, _SHORT) for one in self._kept):

@@ -289,7 +289,7 @@ def test_a_large_input_is_sampled_and_the_saving_scaled_up(ctx, audit, monkeypat
     log = jsonl(map(talk, range(60)))
     exact = audit(log)["changes"][0]["saving_usd"]
     monkeypatch.setattr(trimming, "MOST_REPLAYED", 30 * 8)
-    assert audit(log)["changes"][0]["saving_usd"] == pytest.approx(exact, rel=0.3)
+    assert audit(log)["changes"][0]["saving_usd"] == pytest.approx(exact, rel=0.02)
     assert "estimated from 30 conversations" in " ".join(ctx("audit", stdin=log).out.split())
 
 
