@@ -10,8 +10,7 @@ import pytest
 import ctxcli
 import ctxcli.memory
 from ctxcli.memory import remembering
-from ctxcli.serve.apis import Route
-from ctxcli.serve.compression import Body
+from ctxcli.serve.apis import Body, Route
 from ctxcli.serve.service import TrimCall, TrimService
 from tests.builders import SAMPLES, assistant, jsonl, user
 
