@@ -7,12 +7,16 @@ import json
 import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from heapq import nlargest
 from typing import Any
 
 from benchmarks.retention.probes import text_of
 from ctxcli.core.transcript import Message, Transcript, is_turn
 from ctxcli.input.batch import Source, each
 from ctxcli.replaying.retention import NeededFacts, Texts
+
+_SHORTEST_NEED = 8  # characters; a shorter one recurs by chance
+_MOST_NEEDS = 4  # of one reply, so that a new file does not outweigh many steps
 
 
 def cases(transcript: Transcript) -> Iterator[dict[str, Any]]:
@@ -22,9 +26,10 @@ def cases(transcript: Transcript) -> Iterator[dict[str, Any]]:
         messages: list[dict[str, Any]] = []
         probes, earlier = [], ""
         for step in steps:
-            needs = [fact.text for fact in next(needed) if fact.text in earlier] if is_turn(step) else []
+            reused = [fact.text for fact in next(needed)] if is_turn(step) else []
+            needs = [text for text in reused if len(text) >= _SHORTEST_NEED and text in earlier]
             if needs and step.head.calls:
-                probes.append({"upto": len(messages), "ask": None, "needs": needs})
+                probes.append({"upto": len(messages), "ask": None, "needs": nlargest(_MOST_NEEDS, needs, key=len)})
             messages += (added := [_as_chat(message) for message in step.messages])
             earlier += text_of(added)
         if probes:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple, get_args
 
 import orjson
 
@@ -11,16 +12,19 @@ from ctxcli.core import lazy
 from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.core.transcript import Call
 
-ToolKind = Literal["read", "write", "edit", "search", "shell", "plan", "task", "ask", "other"]
+ToolKind = Literal["read", "write", "edit", "search", "shell", "plan", "task", "ask", "skill", "agent", "other"]
 ToolTable = tuple[tuple[str, ToolKind], ...]  # each tool's name, in lower case, with its kind
 
-# Claude Code, Codex, Gemini CLI, Cline, OpenHands and LangChain, where a call's shape does not tell.
+# Claude Code, Codex, Gemini CLI, opencode, Cline, OpenHands and LangChain, where a call's shape does not tell.
 _WELL_KNOWN: dict[ToolKind, str] = {
     "read": "read read_file readfile read_text_file view view_file open_file notebookread",
     "search": "ls list_dir list_directory list_files glob grep",
     "plan": "todowrite write_todos update_plan update_todo_list manage_todo_list task_tracker",
     "task": "taskcreate taskupdate",
-    "ask": "askuserquestion exitplanmode request_user_input ask_user ask_followup_question ask_human human",
+    "ask": "askuserquestion exitplanmode request_user_input request_user_input_async ask_user ask_followup_question "
+    "ask_human human question attempt_completion plan_mode_respond",
+    "skill": "skill activate_skill use_skill load_skill",
+    "agent": "agent task taskoutput subagent invoke_agent delegate_to_agent wait_agent new_task codebase_investigator",
 }
 _KIND_OF = {name: kind for kind, names in _WELL_KNOWN.items() for name in names.split()}
 _PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "target_file", "notebook_path", "filename", "file")
@@ -41,8 +45,43 @@ _REFUSAL = lazy.pattern(
     r"(?i)\W{0,9}(?:(?:tool_use_)?error\W{1,3})?(?:(?:the )?user (?:has )?(?:doesn't want|rejected|denied|declined)"
     r"|[\w ]{0,40}\b(?:rejected|denied|declined|aborted|cancell?ed|interrupted) by (?:the )?user|用户已?拒绝)"
 )
-_ANSWER = lazy.pattern(r"(?i)(?:the )?user (?:has )?(?:answered|responded|replied)|用户已?回[答复]")
-_QUEUED_MESSAGE = lazy.pattern(r"<system-reminder>\s{0,9}The user sent ")
+_ANSWER = lazy.pattern(
+    r"(?i)(?:the )?user (?:has )?(?:answered|responded|replied|provided|sent|said)\b|用户已?(?:回[答复]|反馈)"
+)
+_RULE_FILE = lazy.pattern(
+    r"\b(?:AGENTS?|CLAUDE|GEMINI|QWEN|SKILL|copilot-instructions)(?:\.\w{1,12})?\.md\b|\.mdc\b"
+    r"|\.(?:cursor|cline|windsurf|roo)rules\b"
+)
+_PRINTS_A_FILE = lazy.pattern(r"\b(?:cat|nl|head|sed -n|type|Get-Content) ([^;&|>\n]*)")
+# What an application adds to an ordinary result. One that is never closed runs to the end, and is then ignored.
+_ADDED = lazy.pattern(
+    r"(?s)<system-reminder>\s{0,9}(?:(?P<rules>Contents of |Instructions from)|[^\n<]{0,80}\buser (?:has )?(?:sent|said))"
+    r".*?(?:</system-reminder>|(?P<open>\Z))"
+    r"|<(?P<tag>user_message|user_input|user_feedback|feedback|answer)>.*?(?:</(?P=tag)>|(?P<open_tag>\Z))"
+    r"|--- (?P<context>Newly Discovered) Project Context ---.*"
+)
+_UNCHANGED = lazy.pattern(
+    r"(?i)\bunchanged\b|\b(?:not|n't) (?:been )?(?:changed|modified)|\b(?:earlier|previous) (?:\w+ )?(?:tool.)?result"
+    r"|\balready (?:been )?read\b|[未没]有?(?:更改|改变|变化|修改)"
+)
+_LONGEST_POINTER = 400  # characters
+_CALL_IN_A_SCRIPT = lazy.pattern(r"\btools\.(\w+)\(")
+_COMMAND_IN_A_SCRIPT = lazy.pattern(r"""\b(?:cmd|command)["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)""", re.DOTALL)
+_ESCAPE = lazy.pattern(r"\\([nt\"'`\\])")
+
+
+class Lasting(IntEnum):
+    """The kinds of text that outlast files, in the order of their claims on the room."""
+
+    USERS_WORDS = 1
+    RULES = 2  # of a folder, or a skill's
+    REPORT = 3  # of a subagent
+
+
+class LastingSpan(NamedTuple):
+    kind: Lasting
+    start: int
+    end: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +100,13 @@ class ToolUse:
 def tool_use(call: Call, table: ToolTable = ()) -> ToolUse:
     """`table` holds the user's own tools, and outranks all else."""
     given = _arguments(call.arguments)
-    name = call.name.lower()
-    named = dict(table).get(name) or dict(table).get(name := name.rpartition("__")[2]) or _KIND_OF.get(name)
+    named = _kind_by_name(call.name, table) or ("agent" if "subagent_type" in given else None)
+    if named in ("skill", "agent"):
+        return ToolUse(named)
     texts = {key: value for key, value in given.items() if isinstance(value, str)}
+    if not named and len(texts) == 1 and "await " in (script := "".join(texts.values())) and "command" not in texts:
+        if called := _CALL_IN_A_SCRIPT.findall(script):
+            return _script_use(script, [_kind_by_name(name, table) for name in called])
     path = next((texts[key] for key in _PATH_KEYS if texts.get(key)), "")
     command = given.get("command") or given.get("cmd")
     if isinstance(command, list):
@@ -84,6 +127,27 @@ def tool_use(call: Call, table: ToolTable = ()) -> ToolUse:
         is_finished = given.get("status") in ("completed", "deleted")
         return ToolUse(named, tasks_opened=-1 if is_finished else int("subject" in given))
     return ToolUse(named or ("plan" if isinstance(given.get("todos"), list) else "other"))
+
+
+def _kind_by_name(name: str, table: ToolTable) -> ToolKind | None:
+    own, name = dict(table), name.lower()
+    without_server = name.rpartition("__")[2]
+    return own.get(name) or own.get(without_server) or _KIND_OF.get(without_server)
+
+
+def _script_use(script: str, kinds: list[ToolKind | None]) -> ToolUse:
+    """For a tool that runs JavaScript, in which the real tools are called. `kinds` are those that their names tell."""
+    if patched := tuple(found.strip() for found in _PATCHED.findall(unescaped(script))):
+        return ToolUse("edit", " ".join(patched), patched)
+    named = next(filter(None, kinds), None)
+    if commands := [unescaped(command) for _, command in _COMMAND_IN_A_SCRIPT.findall(script)]:
+        return shell_use("; ".join(commands), named)
+    return ToolUse(named) if named else shell_use(script, "shell")
+
+
+def unescaped(text: str) -> str:
+    """Return JSON or JavaScript with the line breaks and quotes in its strings written out."""
+    return _ESCAPE.sub(lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), text)
 
 
 def shell_use(command: str, kind: ToolKind | None = None) -> ToolUse:
@@ -130,9 +194,30 @@ def is_refusal(result: str) -> bool:
     return bool(_REFUSAL.match(result))
 
 
-def is_users_words(result: str) -> bool:
-    """Whether an application put the user's answer, refusal or new message into this result."""
-    return is_refusal(result) or bool(_ANSWER.match(result) or _QUEUED_MESSAGE.search(result))
+def is_pointer(use: ToolUse, result: str) -> bool:
+    """Whether the result of a read only says to look at an earlier one."""
+    return use.kind == "read" and len(result) <= _LONGEST_POINTER and bool(_UNCHANGED.search(result))
+
+
+def lasting_spans(use: ToolUse, result: str) -> tuple[LastingSpan, ...]:
+    """Return the parts of a result that the agent must go on obeying, or cannot get by reading a file again."""
+    if use.kind == "ask" or is_refusal(result) or _ANSWER.match(result):
+        return (LastingSpan(Lasting.USERS_WORDS, 0, len(result)),)
+    printed = [*_PRINTS_A_FILE.findall(use.target), *([use.target] if use.kind == "read" else [])]
+    if use.kind == "skill" or (not use.changes_files and any(map(_RULE_FILE.search, printed))):
+        return (LastingSpan(Lasting.RULES, 0, len(result)),)
+    if use.kind == "agent":
+        return (LastingSpan(Lasting.REPORT, 0, len(result)),)
+    return added_spans(result)
+
+
+def added_spans(result: str) -> tuple[LastingSpan, ...]:
+    """Return the folder rules and the user's messages that an application has added to a result."""
+    return tuple(
+        LastingSpan(Lasting.RULES if found["rules"] or found["context"] else Lasting.USERS_WORDS, *found.span())
+        for found in _ADDED.finditer(result)
+        if found["open"] is None and found["open_tag"] is None
+    )
 
 
 def tool_table(given: Mapping[str, Any], place: str) -> ToolTable:
