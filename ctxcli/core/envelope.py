@@ -31,6 +31,7 @@ class Envelope:
     truncates_itself: bool = False  # the provider is asked to drop what does not fit
     drops_stale_thinking: bool = False  # the provider is asked to discard invalid thinking blocks itself
     hosted_tools: tuple[str, ...] = ()  # tools that the provider defines and words itself, such as web search
+    offers_fetch: bool = False  # `ctx_show` is among the tools, or the deferred ones
     tool_choice: ToolChoice = "auto"
     forced_tool: str | None = None
     parallel_calls: bool = True

@@ -8,7 +8,7 @@ from itertools import pairwise, takewhile
 from ctxcli.core.markers import Note
 from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.changes import Action, Change, ChangeLog
-from ctxcli.engine.edits import AddNote, Drop, Edit, Extend, Hold, Merge, Report, Shorten, ShortenCall
+from ctxcli.engine.edits import AddNote, Drop, Edit, Extend, Hold, Merge, Report, Shorten
 from ctxcli.engine.items import Item, ItemKind, tokens_of
 from ctxcli.engine.view import View
 
@@ -24,8 +24,6 @@ def apply(view: View, stage: str, edits: Iterable[Edit], changelog: ChangeLog, l
             case Drop():
                 draft.drop(edit)
             case Shorten() if last_resort or draft.view.can_shorten(edit.item, edit.index):
-                draft.shorten(edit)
-            case ShortenCall() if draft.view.can_shorten(edit.item, 0):
                 draft.shorten(edit)
             case Hold():
                 draft.hold(edit)
@@ -49,13 +47,9 @@ def with_step(view: View, item: Item, step: Step) -> Item:
     return Item(item.position, item.kind, step, sizes, tokens, item.fixed, item.note, item.links)
 
 
-def _shortened(view: View, item: Item, edit: Shorten | ShortenCall) -> Item:
+def _shortened(view: View, item: Item, edit: Shorten) -> Item:
     """The same edit gives the same objects, so that an unchanged prefix is seen to be unchanged at a glance."""
-    if isinstance(edit, ShortenCall):
-        step = view.memo.once(_with_arguments, item.step, edit.index, edit.arguments)
-    else:
-        step = view.memo.once(_with_text, item.step, edit.index, edit.text, edit.keep_media)
-    return with_step(view, item, step)
+    return with_step(view, item, view.memo.once(_with_text, item.step, edit.index, edit.text, edit.keep_media))
 
 
 def _with_text(step: Step, index: int, text: str, keep_media: bool) -> Step:
@@ -67,12 +61,6 @@ def _with_text(step: Step, index: int, text: str, keep_media: bool) -> Step:
 def _extended(step: Step, text: str) -> Step:
     *texts, last = step.head.texts or ("",)
     return Step((step.head.edited(texts=(*texts, last + text)),))
-
-
-def _with_arguments(step: Step, index: int, arguments: str) -> Step:
-    calls = step.head.calls
-    edited = step.head.edited(calls=(*calls[:index], replace(calls[index], arguments=arguments), *calls[index + 1 :]))
-    return Step((edited, *step.results))
 
 
 class _Draft:
@@ -98,21 +86,21 @@ class _Draft:
             replaced.update(dict.fromkeys([item.position for item in items]))
             self.record("dropped", [m for item in items for m in item.step.messages], tokens_of(items), edit.reason)
 
-    def shorten(self, edit: Shorten | ShortenCall) -> None:
+    def shorten(self, edit: Shorten) -> None:
         if item := self.replaced.get(edit.item.position, edit.item):
             shorter = _shortened(self.view, item, edit)
             if shorter.tokens < item.tokens:
                 self.removed.setdefault(item.position, item)
                 self.replaced[item.position] = shorter
-                message = item.head if isinstance(edit, ShortenCall) else item.step.messages[edit.index]
+                message = item.step.messages[edit.index]
                 self.record("shortened", [message], item.tokens - shorter.tokens, edit.reason)
 
     def hold(self, edit: Hold) -> None:
         if not edit.items:
             return
         room, protected, held = self.view.room + self.view.oversize, self.view.protected, set()
-        for item in dict.fromkeys(edit.items):
-            if item.position not in protected and item.tokens <= room:
+        for item in dict.fromkeys(self.replaced.get(item.position, item) for item in edit.items):
+            if item and item.position not in protected and item.tokens <= room:
                 held.add(item.position)
                 room -= item.tokens
         if held:

@@ -27,16 +27,6 @@ class Shorten:
 
 
 @dataclass(frozen=True, slots=True)
-class ShortenCall:
-    """Replace the arguments of the step's call number `index`. The pipeline ignores it unless it saves tokens."""
-
-    item: Item
-    index: int
-    arguments: str
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
 class Hold:
     """Keep these items whole for as long as anything else can go. They are taken in order, each if it still fits."""
 
@@ -77,4 +67,4 @@ class Report:
     calls: tuple[Usage, ...] = ()
 
 
-Edit = Drop | Shorten | ShortenCall | Hold | Merge | Extend | AddNote | Report
+Edit = Drop | Shorten | Hold | Merge | Extend | AddNote | Report

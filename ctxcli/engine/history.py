@@ -1,21 +1,25 @@
 """The conversation as it was logged, up to one request, with running totals that give any earlier request's size."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from ctxcli.core.envelope import Envelope
+from ctxcli.core.markers import HOW_TO_FETCH
 from ctxcli.core.prefixes import shared_prefix
+from ctxcli.core.references import reference
 from ctxcli.core.transcript import is_turn
-from ctxcli.engine.agent.tools import command_in
+from ctxcli.engine.agent.actions import Action, actions_in, pointed_at
+from ctxcli.engine.agent.tools import ToolTable, command_in
 from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.catalogue import Catalogue
 from ctxcli.engine.notes.excerpts import sources_of
 from ctxcli.engine.notes.language import Language, chinese_lead
+from ctxcli.formats.show_tool import offers_show_tool
 
 _MESSAGES_THAT_SET_THE_LANGUAGE = 20
 
@@ -35,8 +39,12 @@ class Totals(NamedTuple):
     opening_reply: Item | None = None  # the first since the last user message
     first_action: int | None = None  # the position of the first tool step or observation
     has_links: bool = False
+    actions: int = 0
+    actions_on_files: int = 0  # or in a shell
+    lasting: int = 0  # tokens of the rules, reports and user's words in results
+    offers_fetch: bool = False  # a message has given the model the tool `ctx_show`
 
-    def plus(self, item: Item, reasoning: int) -> "Totals":
+    def plus(self, item: Item, reasoning: int, actions: Sequence[Action]) -> "Totals":
         head, kind = item.head, item.kind
         opens = kind is ItemKind.USER or kind is ItemKind.OBSERVATION
         acts = self.first_action is None and (kind is ItemKind.OBSERVATION or head.calls)
@@ -53,6 +61,10 @@ class Totals(NamedTuple):
             None if head.role == "user" else self.opening_reply or (item if item.is_reply else None),
             item.position if acts else self.first_action,
             self.has_links or bool(item.links),
+            self.actions + len(actions),
+            self.actions_on_files + sum([bool(action.use.target) for action in actions]),
+            self.lasting + sum([action.lasting_tokens for action in actions]),
+            self.offers_fetch or any(map(offers_show_tool, item.step.messages)),
         )
 
 
@@ -62,24 +74,26 @@ class History:
 
     memo: Memo
     envelope: Envelope
+    tools: ToolTable = ()
     length: int = 0
     logged: Sequence[Item] = ()  # may go on beyond `length`
     running: Sequence[Totals] = (Totals(),)  # by position
     billed: Sequence[int] = ()  # the positions of the replies that have recorded usage
-    catalogues: dict[tuple[str, ...], tuple[tuple[Item, ...], Catalogue]] = field(default_factory=dict)
+    catalogues: dict[Hashable, tuple[tuple[Item, ...], Catalogue]] = field(default_factory=dict)
 
     def before(self, position: int) -> "History":
         """The history of the request that the reply at this position answers."""
-        return History(self.memo, self.envelope, position, self.logged, self.running, self.billed, self.catalogues)
+        shared = self.logged, self.running, self.billed, self.catalogues
+        return History(self.memo, self.envelope, self.tools, position, *shared)
 
     def continued(self, items: Sequence[Item]) -> "History":
         """This history, followed by these items."""
-        running = list(self.running[: self.length + 1])
+        running, logged = list(self.running[: self.length + 1]), (*self.items, *items)
         for item in items:
-            running.append(running[-1].plus(item, self.memo.meter.current_turn_extra(item.step)))
+            reasoning = self.memo.meter.current_turn_extra(item.step)
+            running.append(running[-1].plus(item, reasoning, self.actions_at(item.position, logged)))
         billed = [*self.billed[: bisect_left(self.billed, self.length)]]
         billed += [item.position for item in items if item.head.log.usage and is_turn(item.step)]
-        logged = (*self.items, *items)
         return replace(self, length=len(logged), logged=logged, running=running, billed=billed)
 
     def without_closing_system(self) -> "History":
@@ -100,6 +114,36 @@ class History:
     @property
     def is_agent_run(self) -> bool:
         return self.totals.first_action is not None
+
+    @property
+    def is_coding_run(self) -> bool:
+        """Whether at least a third of the agent's actions are on files or in a shell."""
+        return self.is_agent_run and 3 * self.totals.actions_on_files >= self.totals.actions > 0
+
+    @cached_property
+    def actions(self) -> list[Action]:
+        """All that the agent has done, oldest first."""
+        return [action for position in range(self.length) for action in self.actions_at(position, self.logged)]
+
+    def actions_at(self, position: int, logged: Sequence[Item]) -> list[Action]:
+        item = logged[position]
+        return self.memo.once(actions_in, item, logged[position - 1], self.tools) if item.outputs else []
+
+    @cached_property
+    def pointed_at(self) -> list[Item]:
+        """The earlier steps that hold the content to which the newest results only point."""
+        newest = self.actions_at(step.position, self.logged) if (step := self.totals.tool_step) else []
+        earlier = (pointed_at(self.actions, action) for action in newest if action.is_pointer)
+        return [self.logged[action.position] for action in earlier if action]
+
+    @property
+    def can_fetch(self) -> bool:
+        """Whether the model has been offered the tool `ctx_show`."""
+        return self.envelope.offers_fetch or self.totals.offers_fetch
+
+    def reference(self, text: str) -> str:
+        """Return the words by which a marker refers to this text."""
+        return HOW_TO_FETCH * self.can_fetch + self.memo.once(reference, text)
 
     @property
     def opening_thought(self) -> Item | None:
@@ -141,14 +185,15 @@ class History:
         """All that a note could quote so far. Only the items that are new since the last call are read."""
         # A closing question is never quoted, and may yet be edited.
         items = self.items[:-1] if self.items and self.items[-1].kind is ItemKind.USER else self.items
-        indexed, catalogue = self.catalogues.pop(anchors) if anchors in self.catalogues else ((), Catalogue())
+        key = anchors, self.can_fetch
+        indexed, catalogue = self.catalogues.pop(key) if key in self.catalogues else ((), Catalogue())
         same = shared_prefix(indexed, items)
         if list(map(_words, indexed[same:])) != list(map(_words, items[same : len(indexed)])):
             indexed, catalogue = (), Catalogue()
         for item in items[len(indexed) :]:
             command = command_in(items[item.position - 1].head.text) if item.kind is ItemKind.OBSERVATION else ""
-            catalogue.add(self.memo.once(sources_of, item, anchors, self.memo.meter.texts, command))
-        self.catalogues[anchors] = items, catalogue
+            catalogue.add(self.memo.once(sources_of, item, anchors, self.memo.meter.texts, command, self.can_fetch))
+        self.catalogues[key] = items, catalogue
         return catalogue
 
 

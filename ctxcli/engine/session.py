@@ -42,7 +42,7 @@ class Session:
         self._budget = Budget(transcript, model, memo.meter)
         self._binds_thinking = model.binds_thinking and not envelope.drops_stale_thinking
         self._steps: list[Step] = []
-        self._history = History(memo, envelope)
+        self._history = History(memo, envelope, settings.tools)
         self._cuts: StableCuts | None = None
         self._decisions = [Decision()]  # one for each request so far
         self._reported: Cut | None = None

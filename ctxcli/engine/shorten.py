@@ -11,19 +11,19 @@ import orjson
 
 from ctxcli.core import lazy
 from ctxcli.core.markers import CUT
-from ctxcli.core.references import reference
 from ctxcli.engine.agent.tools import leading_path
 from ctxcli.engine.notes.sentences import GAP, sentences
 
 Count = Callable[[str], int]
 
-_EARLIER_CUT = lazy.pattern(rf"{re.escape(CUT)} (\d{{1,12}}) chars[^\]\n]{{0,40}}\]")
+_EARLIER_CUT = lazy.pattern(rf"{re.escape(CUT)} (\d{{1,12}}) chars[^\]\n]{{0,200}}\]")
 _FAILURE = lazy.pattern(
     r"\b(?:ERROR|FATAL|FAIL(?:ED|URES?)?|Traceback)\b|(?:\b(?i:error|fatal|panic)|[a-z](?:Error|Exception))(?::\s|\[)"
     r"|^(?:E  |not ok |\s{0,9}[✗✘✕×●] )|\bpanicked at "
     r"|\b\d+ (?:failed|passed|errors?|failures?)\b|错误|失败|异常"
     r'|^[^=({"]{0,200}\b(?i:error|failed|exception)\b[^=({]{0,200}$'
 )
+_MAY_BE_A_FAILURE = lazy.pattern(r"(?i)err|fa[it]|trace|panic|exce|passed|E  |not ok|[✗✘✕×●错失异]")  # a quick test
 _PASSED = lazy.pattern(r"\s{0,9}(?:[✓✔√]|ok|--- PASS:) |.{0,300} (?:PASSED|\.\.\. ok)\b")
 _COLOUR = lazy.pattern(r"\x1b\[[\d;]{0,20}m")
 _JSON_START = lazy.pattern(r"(?m)^\ufeff?[ \t]{0,9}(?=[\[{])")
@@ -43,7 +43,6 @@ _LONGEST_WORD = 300  # characters; a longer run is data, and may be cut anywhere
 _FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
 _HEAD_SHARE = 0.6
 _LONGEST_LINE = 200  # characters, of a line that is kept from the middle
-_SHORT_ARGUMENT = 400  # characters
 _DEEPEST_JSON = 40
 _AROUND_JSON = 400  # characters that a shell's wrapper may put before or after it
 _MANY_KEYS = 20  # an object with more, all of them for objects, is a table of rows
@@ -59,37 +58,13 @@ def shorten(text: str, max_tokens: int, count: Count, ref: str = "") -> str:
     suffix = f", {ref}" if ref else ""
     if (as_json := _shorten_json(text, max_tokens, count, suffix)) is not None:
         return as_json
-    keep = len(text) * max(0, max_tokens - (18 if ref else 8)) // tokens
+    keep = len(text) * max(0, max_tokens - (8 + len(ref) // 2 + 4 * bool(ref))) // tokens
     while keep > 0:
         shorter = _cut(text, keep, suffix)
         if (size := count(shorter)) <= max_tokens:
             return shorter
         keep = min(keep - 1, keep * max(0, max_tokens - 1) * 49 // (size * 50))
     return f"{CUT} {ref}]" if ref else f"{CUT}]"
-
-
-def shorten_arguments(arguments: str, max_tokens: int, count: Count) -> str:
-    """A call's arguments in about `max_tokens`. Only long strings are cut, so they still follow the tool's schema."""
-
-    def cut(node: Any, share: float, only_replaced: bool = False) -> Any:
-        if isinstance(node, dict):
-            return {k: cut(child, share, only_replaced and not k.startswith("old")) for k, child in node.items()}
-        if isinstance(node, list):
-            return [cut(child, share, only_replaced) for child in node]
-        if isinstance(node, str) and len(node) > _SHORT_ARGUMENT and not only_replaced:
-            return min(node, shorten(node, max(int(share * count(node)), 40), count, reference(node)), key=len)
-        return node
-
-    try:
-        document = _JSON.decode(arguments)
-        shorter = cut(document, 0, only_replaced=True)  # the text that an edit replaced is no longer in the file
-        if (tokens := count(_dump(shorter))) > max_tokens:
-            shorter = cut(shorter, max_tokens / tokens)
-        return arguments if shorter == document else _dump(shorter)
-    except (RecursionError, orjson.JSONEncodeError):
-        return arguments
-    except ValueError:  # a custom tool takes free text
-        return shorten(arguments, max_tokens, count, reference(arguments))
 
 
 def conclusion(text: str, max_tokens: int, count: Count) -> str:
@@ -104,7 +79,7 @@ def conclusion(text: str, max_tokens: int, count: Count) -> str:
 
 
 def _cut(text: str, keep: int, suffix: str = "") -> str:
-    """About `keep` characters of the text. The first gap has the marker, and each further one a mark."""
+    """About `keep` characters of the text, with a marker."""
     lines = text.split("\n")
     rows = {n for n, line in enumerate(lines) if line.startswith('{"') and line.rstrip().endswith("}")}
     kept = _best_lines(lines, keep, rows) if len(lines) > 2 else {}
@@ -115,10 +90,15 @@ def _cut(text: str, keep: int, suffix: str = "") -> str:
         parts = [part for part in parts if part != ""]
     else:
         parts, gap = [kept.get(n) for n in range(len(lines)) if n in kept or n - 1 in kept or n == 0], "\n"
+    is_json_lines = 2 * len(rows) > len(lines) and not rows.isdisjoint(kept) and rows - kept.keys()
+    return with_gaps(text, parts, gap, suffix, len(rows - kept.keys()) if is_json_lines else 0)
+
+
+def with_gaps(text: str, parts: list[str | None], gap: str, suffix: str, lost_rows: int = 0) -> str:
+    """Join these parts of the text with `gap`. The first None becomes the marker, and each further one a mark."""
     shown = gap.join(filter(None, parts))
     earlier = sum(map(int, _EARLIER_CUT.findall(text))) - sum(map(int, _EARLIER_CUT.findall(shown)))
-    is_json_lines = 2 * len(rows) > len(lines) and not rows.isdisjoint(kept) and rows - kept.keys()
-    lost = f"{len(rows - kept.keys())} items" if is_json_lines else f"{len(text) - len(shown) + earlier} chars"
+    lost = f"{lost_rows} items" if lost_rows else f"{len(text) - len(shown) + earlier} chars"
     marks = iter([f"{CUT} {lost}{suffix}]"])
     return gap.join([*(next(marks, GAP) if part is None else part for part in parts), *marks])
 
@@ -150,20 +130,35 @@ def _best_lines(lines: list[str], keep: int, rows: set[int]) -> dict[int, str]:
     take((forward[0], backward[0]), 0.9)
     take(forward[:5], 0.15, whole=True)
     take(backward[:5], 0.3, whole=True)
-    failures = _first_of_each(lines, _failure_in)
+    failures = _first_of_each(lines, lambda line: is_failure_line(line) and line)
     take(failures, 0.8)
     take(_first_of_each(lines, leading_path), 0.95)
     take((near for n in failures for near in range(max(0, n - 1), min(n + 4, len(lines)))), 0.8)
-    take(_first_of_each(lines, lambda line: _DECLARATION.match(line) and line), 0.8)
+    take(_first_of_each(lines, lambda line: is_declaration(line) and line), 0.8)
     take(forward, 1 - (1 - _HEAD_SHARE) * (1 - used / max(1, keep)), whole=True)
     take(backward, 1, whole=True)
     take(forward, 1, whole=True)
     return kept
 
 
-def _failure_in(line: str) -> str | None:
-    line = _COLOUR.sub("", line)
-    return line if _FAILURE.search(line) and not _SOURCE_CODE.match(line) and not _PASSED.match(line) else None
+def is_failure_line(line: str) -> bool:
+    if not _MAY_BE_A_FAILURE.search(line):
+        return False
+    line = _COLOUR.sub("", line[: 2 * _LONGEST_LINE])
+    return bool(_FAILURE.search(line)) and not _SOURCE_CODE.match(line) and not _PASSED.match(line)
+
+
+def is_declaration(line: str) -> bool:
+    return bool(_DECLARATION.match(line))
+
+
+def starts_with_json(text: str) -> bool:
+    """Whether the text is mostly one JSON value, perhaps under a shell's header."""
+    start = _JSON_START.search(text, 0, _AROUND_JSON)
+    try:
+        return bool(start and _JSON.raw_decode(text, start.end())[1] - start.end() > len(text) // 2)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _first_of_each(lines: list[str], subject: Callable[[str], object]) -> list[int]:

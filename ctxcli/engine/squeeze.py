@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ctxcli.core.references import reference
-from ctxcli.engine.edits import Edit, Shorten, ShortenCall
+from ctxcli.engine.edits import Edit, Shorten
 from ctxcli.engine.items import Item, ItemGroup, tokens_of
-from ctxcli.engine.shorten import shorten_arguments
 from ctxcli.engine.view import View
 
 LONG = 80  # tokens; a message is dropped rather than cut below this, since a shorter piece says little
@@ -56,12 +54,7 @@ def shortened(view: View, item: Item, index: int, max_tokens: int, reason: str) 
     if index not in item.outputs and message.role != "tool":
         return Shorten(item, index, view.memo.shorten(message.text, max_tokens), reason)
     text = message.as_read.text
-    return Shorten(item, index, view.memo.shorten(text, max_tokens, view.memo.once(reference, text)), reason)
-
-
-def shortened_call(view: View, item: Item, index: int, max_tokens: int, reason: str) -> ShortenCall:
-    arguments = item.head.as_read.calls[index].arguments
-    return ShortenCall(item, index, view.memo.once(shorten_arguments, arguments, max_tokens, view.memo.count), reason)
+    return Shorten(item, index, view.memo.shorten(text, max_tokens, view.history.reference(text)), reason)
 
 
 def _level(sizes: list[int], excess: int) -> int:

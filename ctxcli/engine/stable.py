@@ -86,7 +86,7 @@ class StableCuts:
         if exceeded and not (is_auto or self._pipeline.limits) and self._size(None, history) <= min(exceeded, limit):
             return Decision(position)
         size, high = self._size(cut, history), limit - self._recall_room(history)
-        is_due = size > (high if exceeded else limit)
+        is_due = size > (high if exceeded else limit) or _lacks_pointed_result(cut, history)
         if not is_due and (is_auto or (exceeded and history.is_agent_run)):
             wasted, is_due = self._pays(history, size, high, wasted, is_first=not exceeded)
         if is_due:
@@ -192,6 +192,14 @@ class StableCuts:
 
 def _limit(prompt: View, settings: Settings) -> int:
     return prompt.target - allowance(replace(prompt, settings=settings))
+
+
+def _lacks_pointed_result(cut: Cut | None, history: History) -> bool:
+    """Whether the newest result only points at one that the cut removed. Reading again would give the same answer."""
+    if not cut or cut.builds_on or not history.is_coding_run:
+        return False
+    earlier = [item for item in history.pointed_at if item.position < cut.position]
+    return bool(earlier) and not {item.step for item in earlier} <= {item.step for item in cut.result[0]}
 
 
 def _is_due(stage: Stage, view: View) -> bool:

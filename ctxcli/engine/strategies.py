@@ -12,7 +12,7 @@ from ctxcli.engine.pipeline import Pipeline
 from ctxcli.engine.plugins import import_stage, installed, is_import_path, stage_class
 from ctxcli.engine.settings import Settings
 from ctxcli.engine.stage import Stage
-from ctxcli.engine.stages.agent import Agent
+from ctxcli.engine.stages.agent import Agent, KeepTask
 from ctxcli.engine.stages.balance import Balance
 from ctxcli.engine.stages.clip import Clip
 from ctxcli.engine.stages.docs import Docs
@@ -24,7 +24,6 @@ from ctxcli.engine.stages.merge import MergeRuns
 from ctxcli.engine.stages.relevance import Relevance
 from ctxcli.engine.stages.roles import Roles
 from ctxcli.engine.stages.summary import Summary
-from ctxcli.engine.stages.task import KeepTask
 from ctxcli.engine.stages.tiered import Tiered
 from ctxcli.engine.stages.window import Window
 

@@ -110,6 +110,10 @@ class View:
         # Reasoning may be signed together with the text beside it.
         if message.log.pinned or message.ties.anchored or message.reasoning or item.kind is ItemKind.SYSTEM:
             return False
+        # A model would copy a marker from an old command into a new one.
+        following = self.history.items[item.position + 1 : item.position + 2] if item.is_reply else ()
+        if following and following[0].kind is ItemKind.OBSERVATION:
+            return False
         return item.position not in self.held and item not in self.newest
 
     @cached_property

@@ -11,6 +11,7 @@ from ctxcli.core.transcript import Json
 from ctxcli.formats.fields import field_names
 from ctxcli.formats.format import ApiFormat
 from ctxcli.formats.usage import TERM_KEYS, read_terms
+from ctxcli.formats.show_tool import is_show_tool
 
 _Object = Mapping[str, Any]
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "maxOutputTokens", "max_tokens")
@@ -45,7 +46,8 @@ def read_envelope(body: Json, api_format: ApiFormat) -> Envelope:
 def _read(api_format: ApiFormat, continues: bool, marks: CacheMarks | None, lifetime: str, **record: Any) -> Envelope:
     options = _object(record, "prompt_cache_options")
     generation = _object(record, "generationConfig", "generation_config", "config")
-    tools, hosted_tools = read_tools(record.get("tools") or record.get("functions") or generation.get("tools"))
+    listed = record.get("tools") or record.get("functions") or generation.get("tools")
+    tools, hosted_tools = read_tools(listed)
     choice, forced = _tool_choice(record)
     thinking = _object(record, "thinking")
     limits = (holder.get(key) for holder in (record, generation) for key in _OUTPUT_LIMITS)
@@ -54,6 +56,7 @@ def _read(api_format: ApiFormat, continues: bool, marks: CacheMarks | None, life
         api=api_format.api,
         tools=tools,
         hosted_tools=hosted_tools,
+        offers_fetch=any(is_show_tool(tool.get("name")) for tool in _declarations(listed, with_deferred=True)),
         max_output=next((limit for limit in limits if type(limit) is int and limit > 0), None),
         continues=continues,
         truncates_itself=record.get("truncation") == "auto",
@@ -91,18 +94,18 @@ def _object(holder: _Object, *keys: str) -> _Object:
     return {}
 
 
-def _declarations(tools: Any) -> Iterator[_Object]:
+def _declarations(tools: Any, with_deferred: bool = False) -> Iterator[_Object]:
     if isinstance(tools, str):  # ShareGPT keeps the list as JSON text
         try:
             tools = json.loads(tools.strip() or "[]")
         except (ValueError, RecursionError) as error:
             raise CtxError(f"its tools are text that is not valid JSON: {error}") from error
     for tool in tools if isinstance(tools, list) else [tools]:
-        if not isinstance(tool, dict) or not tool or tool.get("defer_loading") is True:
+        if not isinstance(tool, dict) or not tool or (tool.get("defer_loading") is True and not with_deferred):
             continue  # a deferred tool is not in the prompt until it is loaded
         group = tool.get("functionDeclarations") or tool.get("function_declarations") or tool.get("tools")
         if isinstance(group, list | dict):
-            yield from _declarations(group)
+            yield from _declarations(group, with_deferred)
         else:
             yield _object(tool, "function", "custom", "toolSpec") or tool
 

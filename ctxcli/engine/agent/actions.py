@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ctxcli.core.transcript import Message
-from ctxcli.engine.agent.tools import ToolTable, ToolUse, command_in, is_refusal, is_users_words, shell_use, tool_use
+from ctxcli.engine.agent import tools
+from ctxcli.engine.agent.tools import Lasting, LastingSpan, ToolTable, ToolUse
 from ctxcli.engine.items import Item, ItemKind, is_failure
-from ctxcli.engine.view import View
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -15,43 +15,69 @@ class Action:
 
     position: int  # of the item that holds the result
     index: int  # of the result in that item's step
-    call: int | None  # its number in the step; None for a command in a reply
+    arguments: str  # empty for a command in a reply
     use: ToolUse
     result: Message
     tokens: int  # of the result
     failed: bool
-    is_users: bool  # the result holds what the user said
+    lasting: tuple[LastingSpan, ...]
+    is_pointer: bool  # the result only says to look at an earlier one
+
+    @property
+    def lasts(self) -> Lasting | None:
+        """The first claim that the result has on the room, if it has any."""
+        return min([span.kind for span in self.lasting], default=None)
+
+    @property
+    def lasting_tokens(self) -> int:
+        return sum([self.tokens * (span.end - span.start) // (len(self.result.text) or 1) for span in self.lasting])
 
 
-def actions(view: View) -> list[Action]:
-    """All that the agent has done, oldest first, whether or not the view still shows it."""
-    items, tools = view.history.items, view.settings.tools
-    return [
-        action
-        for item in items
-        if item.outputs
-        for action in view.memo.once(_actions_in, item, items[item.position - 1], tools)
-    ]
-
-
-def is_coding_run(view: View) -> bool:
-    """Whether at least a third of the agent's actions are on files or in a shell."""
-    done = actions(view) if view.history.is_agent_run else []
-    return 3 * sum([bool(action.use.target) for action in done]) >= len(done) > 0
-
-
-def _actions_in(item: Item, previous: Item, tools: ToolTable) -> list[Action]:
+def actions_in(item: Item, previous: Item, table: ToolTable) -> list[Action]:
     found = []
     for index in item.outputs:
         result = item.step.messages[index]
         if call := item.step.call_of(result):
-            number, use = item.head.calls.index(call), tool_use(call, tools)
+            arguments, use = call.arguments or "{}", tools.tool_use(call, table)
         else:
-            number, use = None, shell_use(command_in(previous.head.text) if item.kind is ItemKind.OBSERVATION else "")
-        is_users = use.kind == "ask" or is_users_words(result.text)
-        failed = is_failure(result) or is_refusal(result.text)
-        found.append(Action(item.position, index, number, use, result, item.sizes[index], failed, is_users))
+            command = tools.command_in(previous.head.text) if item.kind is ItemKind.OBSERVATION else ""
+            arguments, use = "", tools.shell_use(command)
+        failed = is_failure(result) or tools.is_refusal(result.text)
+        is_pointer = tools.is_pointer(use, result.text)
+        spans = tools.lasting_spans(use, result.text)
+        spans = tuple(span for span in spans if span.kind is Lasting.USERS_WORDS or not (failed or is_pointer))
+        found.append(Action(item.position, index, arguments, use, result, item.sizes[index], failed, spans, is_pointer))
     return found
+
+
+def lasting(done: Sequence[Action]) -> list[Action]:
+    """Return the actions whose results outlast files, by their claims and then from the newest.
+
+    Rules and reports that came again later are left out.
+    """
+    stale = {action for action, _ in outdated(done) if action.use.kind == "read" and _lasts_whole(action)}
+    latest: dict[object, Action] = {}
+    for action in (action for action in reversed(done) if action.lasting and action not in stale):
+        texts = tuple(action.result.text[span.start : span.end] for span in action.lasting)
+        latest.setdefault(action if action.lasts is Lasting.USERS_WORDS else texts, action)
+    return sorted(latest.values(), key=lambda action: action.lasts or 0)
+
+
+def _lasts_whole(action: Action) -> bool:
+    return action.lasting == ((Lasting.RULES, 0, len(action.result.text)),)
+
+
+def pointed_at(done: Sequence[Action], pointer: Action) -> Action | None:
+    """Return the earlier read or write that has the content to which this result only points."""
+    earlier = [
+        action
+        for action in reversed(done)
+        if action.position < pointer.position and action.use.kind in ("read", "write") and not action.is_pointer
+        if action.use.target == pointer.use.target and not action.failed
+    ]
+    return next(
+        (action for action in earlier if action.arguments == pointer.arguments), earlier[0] if earlier else None
+    )
 
 
 def outdated(done: Sequence[Action]) -> Iterator[tuple[Action, str]]:
@@ -64,14 +90,14 @@ def outdated(done: Sequence[Action]) -> Iterator[tuple[Action, str]]:
         use, result = action.use, action.result
         newer = renewed.get(use.target) if use.kind in ("read", "write", "edit") else None
         newer = newer or (later.get(use) if use.kind == "shell" or (use.kind == "read" and not use.is_part) else None)
-        if action.is_users:
+        if action.lasts is Lasting.USERS_WORDS or action.is_pointer:
             continue
         if result.media:
             if saw_picture:
                 yield action, "an old screenshot"
         elif result.text in texts and not use.changes_files:
             yield action, "a later result repeats it"
-        elif newer and (newer.use.kind != "read" or 2 * newer.tokens >= action.tokens):  # not just "unchanged"
+        elif newer and (newer.use.kind != "read" or 2 * newer.tokens >= action.tokens):
             yield action, "a later call replaced it"
         saw_picture = saw_picture or bool(result.media)
         texts.add(result.text)
@@ -101,6 +127,6 @@ def open_failure(done: Sequence[Action]) -> Action | None:
     for action in reversed(done):
         if not action.failed:
             succeeded.add(action.use)
-        elif not action.is_users and action.use not in succeeded:
+        elif action.lasts is not Lasting.USERS_WORDS and action.use not in succeeded:
             return action
     return None

@@ -55,7 +55,8 @@ _RULE_FILE = lazy.pattern(
 _PRINTS_A_FILE = lazy.pattern(r"\b(?:cat|nl|head|sed -n|type|Get-Content) ([^;&|>\n]*)")
 # What an application adds to an ordinary result. One that is never closed runs to the end, and is then ignored.
 _ADDED = lazy.pattern(
-    r"(?s)<system-reminder>\s{0,9}(?:(?P<rules>Contents of |Instructions from)|[^\n<]{0,80}\buser (?:has )?(?:sent|said))"
+    r"(?s)<system-reminder>\s{0,9}"
+    r"(?:(?P<rules>Contents of |Instructions from)|[^\n<]{0,80}\buser (?:has )?(?:sent|said))"
     r".*?(?:</system-reminder>|(?P<open>\Z))"
     r"|<(?P<tag>user_message|user_input|user_feedback|feedback|answer)>.*?(?:</(?P=tag)>|(?P<open_tag>\Z))"
     r"|--- (?P<context>Newly Discovered) Project Context ---.*"
@@ -104,9 +105,9 @@ def tool_use(call: Call, table: ToolTable = ()) -> ToolUse:
     if named in ("skill", "agent"):
         return ToolUse(named)
     texts = {key: value for key, value in given.items() if isinstance(value, str)}
-    if not named and len(texts) == 1 and "await " in (script := "".join(texts.values())) and "command" not in texts:
-        if called := _CALL_IN_A_SCRIPT.findall(script):
-            return _script_use(script, [_kind_by_name(name, table) for name in called])
+    script = texts.get("input") or texts.get("code") or ""
+    if not named and not script.startswith("***") and (called := _CALL_IN_A_SCRIPT.findall(script)):
+        return _script_use(script, [_kind_by_name(name, table) for name in called])
     path = next((texts[key] for key in _PATH_KEYS if texts.get(key)), "")
     command = given.get("command") or given.get("cmd")
     if isinstance(command, list):
@@ -148,6 +149,17 @@ def _script_use(script: str, kinds: list[ToolKind | None]) -> ToolUse:
 def unescaped(text: str) -> str:
     """Return JSON or JavaScript with the line breaks and quotes in its strings written out."""
     return _ESCAPE.sub(lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), text)
+
+
+def replaced_text(arguments: str) -> tuple[str, str]:
+    """Return the text that an edit or a patch takes out, and the rest of its arguments."""
+    given = _arguments(arguments)
+    edits = [given, *(edit for value in given.values() if isinstance(value, list) for edit in value)]
+    texts = [(key, text) for edit in edits if isinstance(edit, dict) for key, text in edit.items() if type(text) is str]
+    old = [text for key, text in texts if key.startswith("old")]
+    rest = unescaped("\n".join([text for key, text in texts if not key.startswith("old")])).split("\n")
+    removed = [] if old else [line for line in rest if line.startswith("-")]
+    return "\n".join(old + removed), "\n".join([line for line in rest if old or not line.startswith("-")])
 
 
 def shell_use(command: str, kind: ToolKind | None = None) -> ToolUse:

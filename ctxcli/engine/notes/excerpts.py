@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxcli.core import lazy
 from ctxcli.core.markers import Note, is_version_1
 from ctxcli.core.prefixes import shared_prefix
+from ctxcli.core.references import reference
 from ctxcli.core.transcript import Message
 from ctxcli.engine.agent.tools import leading_path, tool_use
 from ctxcli.engine.items import Item, ItemKind, is_failure
@@ -28,7 +29,9 @@ _DEEPEST_INDENT = 40
 _TINY_SENTENCE = 3  # such as "No.", which stays with its neighbour
 _LONGEST_TARGET, _SHORT_FOLDER = 140, 30  # characters
 _RETURNED, _FAILED = " -> ", " failed"
-_QUOTED_CALL = lazy.pattern(rf'(\S{{1,80}}?\((?:"(?:\\.|[^"\\])*"|[^"()])*\)(?:{_FAILED})?){_RETURNED}(.+)')
+_QUOTED_CALL = lazy.pattern(
+    rf'(\S{{1,80}}?\((?:"(?:\\.|[^"\\])*"|[^"()])*\)(?:{_FAILED})?)((?: ref:\w{{8}})*)(?:{_RETURNED}(.+))?'
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,6 +55,7 @@ class Source:
     line: Line
     excerpts: tuple[Excerpt, ...]
     result: Any = None
+    reference: str = ""  # follows a call, with a space before it
 
     @property
     def tokens(self) -> int:
@@ -62,7 +66,8 @@ class Source:
         parts = [excerpt.part for excerpt in self.excerpts]
         if parts[0] is None:
             records = [part for number in chosen if isinstance(part := parts[number], Record)]
-            return self.line.text + (_RETURNED + write_records(self.result, records) if records else "")
+            returned = _RETURNED + write_records(self.result, records) if records else ""
+            return self.line.text + self.reference + returned
         pieces = []
         for kept, run in groupby(range(len(parts)), chosen.__contains__):
             spans = [part for number in run if isinstance(part := parts[number], tuple)]
@@ -70,15 +75,20 @@ class Source:
         return " ".join(pieces).replace(f"{GAP} {GAP}", GAP) if len(pieces) > 1 else pieces[0]
 
 
-def sources_of(item: Item, anchors: tuple[str, ...], count: Count, command: str = "") -> list[Source]:
-    """What an item offers a note, in order. `command` is the one that an observation answers."""
+def sources_of(
+    item: Item, anchors: tuple[str, ...], count: Count, command: str = "", can_fetch: bool = False
+) -> list[Source]:
+    """What an item offers a note, in order. `command` is the one that an observation answers.
+
+    A call on a file or a shell has a reference, and so has every call where the model `can_fetch`.
+    """
     sources = []
-    for line, result, text in _contents(item, command):
+    for line, result, text, ref in _contents(item, command, can_fetch):
         found = anchor_matches(text, anchors)
         if line.speaker != TOOL:
             sources.append(spoken_source(line, count, found))
         else:
-            sources.append(source := _tool_source(line, result, count, found))
+            sources.append(source := _tool_source(line, result, count, found, ref))
             if lacking := [value for value in found if not any(value in excerpt.text for excerpt in source.excerpts)]:
                 sources.append(_tool_source(line, [GAP, *lacking, GAP], count, found))
         labelled = (f"{label}: {value}" for value, label in found.items() if label and line.speaker != LABEL)
@@ -92,31 +102,45 @@ def anchor_matches(text: str, anchors: tuple[str, ...]) -> dict[str, str | None]
     return {match[match.lastgroup or 0] or match[0]: match.lastgroup for match in matches}
 
 
-def _contents(item: Item, command: str) -> Iterator[tuple[Line, Any, str]]:
-    """Each line that the item could give, the result that belongs to it, and the text to look for anchors in."""
+class _Content(NamedTuple):
+    line: Line
+    result: Any
+    text: str  # in which to look for anchors
+    reference: str = ""
+
+
+def _contents(item: Item, command: str, can_fetch: bool) -> Iterator[_Content]:
+    """Each line that the item could give."""
     head = item.head
     day = day_of(head.log.timestamp)
     if item.may_be_typed:
-        yield Line("user", head.text.partition("\n")[2], day), None, head.text
+        yield _Content(Line("user", head.text.partition("\n")[2], day), None, head.text)
     elif item.note is Note.RECALL and is_version_1(Note.RECALL, head.text):
-        yield from ((replace(line, is_recalled=True), None, line.text) for line in read_note(head.text))
+        yield from (_Content(replace(line, is_recalled=True), None, line.text) for line in read_note(head.text))
     elif item.note is Note.SUMMARY:
         for line in read_note(head.text):
             quoted = _QUOTED_CALL.fullmatch(line.text) if line.speaker == TOOL else None
             yield (
-                (replace(line, text=quoted[1]), read_quoted(quoted[2]), quoted[2])
+                _Content(replace(line, text=quoted[1]), read_quoted(quoted[3] or ""), line.text, quoted[2])
                 if quoted
-                else (line, None, line.text)
+                else _Content(line, None, line.text)
             )
     elif item.kind is ItemKind.OBSERVATION or (head.ties.apart and head.text):
         call, records = _call_and_records("output", "", command, head)
-        yield Line(TOOL, call, day), records, head.text
+        yield _Content(Line(TOOL, call, day), records, head.text, _reference(head.text))
     elif item.kind in (ItemKind.USER, ItemKind.ASSISTANT) and head.role != "tool":
-        yield Line(head.role, head.text, day, head.name or ""), None, head.text
+        yield _Content(Line(head.role, head.text, day, head.name or ""), None, head.text)
         for result in item.step.results:
             if made := item.step.call_of(result):
-                call, records = _call_and_records(made.name, made.arguments, tool_use(made).target, result)
-                yield Line(TOOL, call, day), records, f"{made.arguments}\n{result.text}"
+                use = tool_use(made)
+                call, records = _call_and_records(made.name, made.arguments, use.target, result)
+                hidden = made.arguments if use.changes_files and not is_failure(result) else result.text
+                ref = _reference(hidden) if use.target or use.kind in ("skill", "agent") or can_fetch else ""
+                yield _Content(Line(TOOL, call, day), records, f"{made.arguments}\n{result.text}", ref)
+
+
+def _reference(text: str) -> str:
+    return f" {reference(text)}" if text.strip() else ""
 
 
 def _call_and_records(name: str, arguments: str, target: str, result: Message) -> tuple[str, Any]:
@@ -200,7 +224,7 @@ def _depths(text: str, spans: list[Span]) -> list[int]:
     return depths
 
 
-def _tool_source(line: Line, result: Any, count: Count, anchored: Collection[str]) -> Source:
+def _tool_source(line: Line, result: Any, count: Count, anchored: Collection[str], ref: str = "") -> Source:
     records = records_of(result)
     texts = [line.text, *map(_record_text, records)]
     if isinstance(result, _FileList):
@@ -208,11 +232,12 @@ def _tool_source(line: Line, result: Any, count: Count, anchored: Collection[str
         texts = [line.text, *(dump(record.fields[0][1]) for record in records)]
     parents = [None, *(0 if record.parent is None else record.parent + 1 for record in records)]
     said = [line.text.partition("(")[2], *(" ".join([str(value) for _, value in r.fields]) for r in records)]
+    sizes = count([line.text + ref, *texts[1:]])
     excerpts = [
         Excerpt(text, tokens, terms(words), tuple(find_values(words)), part, parent, any(v in text for v in anchored))
-        for text, tokens, words, part, parent in zip(texts, count(texts), said, [None, *records], parents, strict=True)
+        for text, tokens, words, part, parent in zip(texts, sizes, said, [None, *records], parents, strict=True)
     ]
-    return Source(line, tuple(excerpts), result)
+    return Source(line, tuple(excerpts), result, ref)
 
 
 def _record_text(record: Record) -> str:

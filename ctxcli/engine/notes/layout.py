@@ -54,8 +54,9 @@ def day_of(timestamp: float | None) -> str:
     return ""
 
 
-def heading(note: Note, language: Language) -> str:
-    return f"{note.value} {HEADINGS[note][language == 'zh']}"
+def heading(note: Note, language: Language, can_fetch: bool = False) -> str:
+    titles = HEADINGS[note][-2:] if can_fetch else HEADINGS[note][:2]
+    return f"{note.value} {titles[language == 'zh']}"
 
 
 def render(lines: Iterable[Line], language: Language) -> str:

@@ -1,21 +1,22 @@
 """The note on a coding agent's run: which calls were made, on what, whether they failed, and the files they found."""
 
+import math
+from collections import Counter
 from posixpath import basename, dirname
 
-from ctxcli.engine.agent.actions import actions
-from ctxcli.engine.agent.tools import file_names
+from ctxcli.engine.agent.passages import names_in
+from ctxcli.engine.agent.signals import Focus, Signals, recency, value_per_token
+from ctxcli.engine.agent.tools import file_names, unescaped
 from ctxcli.engine.notes.entries import Entry, IndexedMessage
 from ctxcli.engine.notes.note_room import worth_writing
-from ctxcli.engine.notes.records import Record
+from ctxcli.engine.notes.records import Record, write_call
 from ctxcli.engine.notes.search import Matches
 from ctxcli.engine.notes.selection import Selection, cost_of
 from ctxcli.engine.view import View
 
 _SHARE = 0.15  # of the room
 _USEFUL = 600  # tokens, which a trail gets even where that is up to a third of the room
-_LATELY = 12  # files opened
-_NEARBY = 3  # how much more a found file is worth in the folder of one of those
-_FOR_FILES, _FOR_FOUND, _FOR_CALLS = 0.5, 0.8, 0.5  # each of what those before it have left
+_USERS_FIRST = 1e9  # times the value of the user's words, which go before all else
 
 
 def trail_room(view: View) -> int:
@@ -23,51 +24,89 @@ def trail_room(view: View) -> int:
 
 
 def trail_values(view: View, selection: Selection) -> dict[Entry, float]:
-    """The user's words, a call on each file, the files that were found, the latest calls, then answers and records."""
-    shown = {item.position for item in view.items if not item.note}
-    done, planning = actions(view), _planning_tools(view)
-    listed = reversed(view.history.catalogue(view.settings.anchors).messages)
-    calls = [m for m in listed if m.is_tool and not _call(m).startswith(planning)]
-    said = [
-        text for item in view.items for m in item.step.messages for text in (m.text, *(c.arguments for c in m.calls))
-    ]
-    named = {name for text in said for name in view.memo.once(file_names, text)}
-    changes = {action.position for action in done if action.use.changes_files}
-    latest: dict[str, IndexedMessage] = {}
-    for call in calls:
-        latest.setdefault(_call(call).removesuffix(" failed"), call)
-    gone = [call for call in latest.values() if call.position not in shown]
-    on_files = []
-    for call in sorted(gone, key=lambda call: call.position not in changes):
-        files = set(view.memo.once(file_names, _call(call)))
-        if files - named:
-            named |= files
-            on_files.append(call.entries[0])
+    """Return the value of each excerpt that the trail could quote."""
+    said = selection.values(Matches(), lambda entry: entry.message.is_users)
+    values = {entry: cost_of(entry) * value_per_token(own) for entry, own in trail_signals(view, selection).items()}
+    return {entry: _USERS_FIRST * value for entry, value in said.items()} | values
+
+
+def trail_signals(view: View, selection: Selection) -> dict[Entry, Signals]:
+    """Return the signals of each call that is gone, each file that was found, and the best answers and records."""
+    focus, planning = Focus(view), _planning_tools(view)
+    calls = [m for m in reversed(selection.catalogue.messages) if m.is_tool and not _call(m).startswith(planning)]
     answers = selection.values(
         Matches(), lambda e: _is_answer_or_record(e, view) and not _call(e.message).startswith(planning)
     )
-    tiers = [
-        (_best_first(selection.values(Matches(), lambda entry: entry.message.is_users)), 1),
-        (on_files, _FOR_FILES),
-        (_files_found(calls, named, _folders_in_use(view)), _FOR_FOUND),
-        ([call.entries[0] for call in gone], _FOR_CALLS),
-        (_best_first(answers), 1),
-        ([call.entries[0] for call in gone], 1),
+    offered = [
+        *_calls_gone(view, selection, calls, focus),
+        *_files_found(view, calls, focus),
+        *((entry, entry.excerpt.text, {"trail_answer": 1}) for entry in answers),
     ]
-    chosen: dict[Entry, None] = {}
-    for entries, share in tiers:
-        left = selection.room - sum(map(cost_of, chosen))
-        chosen |= dict.fromkeys(selection.choose(_in_order([e for e in entries if e not in chosen]), int(share * left)))
-    return _in_order(list(chosen))
+    messages = (message for item in view.items for message in item.step.messages)
+    texts = (text for message in messages for text in (message.text, *(call.arguments for call in message.calls)))
+    shown = set[str]().union(*(view.memo.once(_names, text) for text in texts))
+    signals = {}
+    for entry, text, own in offered:
+        new = view.memo.once(_names, text) - shown
+        if new or not entry.number:
+            shown |= new
+            typed = math.fsum([recency(focus.typed.get(name)) for name in new])
+            signals[entry] = own | {
+                "trail_age": math.log1p(focus.age(entry.message.position)),
+                "trail_size": math.log(cost_of(entry) / 12),
+                "trail_new": math.log1p(len(new)),
+                "trail_any_new": bool(new),
+                "trail_typed": 2 * math.sqrt(typed),
+            }
+    return signals
 
 
-def _best_first(values: dict[Entry, float]) -> list[Entry]:
-    return sorted(values, key=lambda entry: -values[entry] / cost_of(entry))
+_Offer = tuple[Entry, str, Signals]  # with the text that it stands for, and the signals of its kind
 
 
-def _in_order(entries: list[Entry]) -> dict[Entry, float]:
-    """Return values by which the first of these is taken first."""
-    return {entry: cost_of(entry) / rank**2 for rank, entry in enumerate(entries, 1)}
+def _calls_gone(view: View, selection: Selection, calls: list[IndexedMessage], focus: Focus) -> list[_Offer]:
+    """Of calls that are alike, only the latest is offered."""
+    changes = {action.position for action in view.history.actions if action.use.changes_files}
+    latest: dict[str, IndexedMessage] = {}
+    for call in calls:
+        latest.setdefault(_call(call).removesuffix(" failed"), call)
+    offers: list[_Offer] = []
+    for call in (call for call in latest.values() if not selection.is_shown(call.entries[0])):
+        files = focus.of_files(view.memo.once(file_names, _call(call)))
+        own = {"trail_call": 1.0, "trail_change": call.position in changes}
+        offers.append((call.entries[0], _call(call), own | {f"trail_{name}": value for name, value in files.items()}))
+    return offers
+
+
+def _files_found(view: View, calls: list[IndexedMessage], focus: Focus) -> list[_Offer]:
+    """Each file is offered once, under the call that listed the most, since few calls with many files take least room."""
+    opened = ((a, file) for a in view.history.actions if a.use.kind != "search" for file in a.use.files)
+    folder_used = {_folder(file): focus.age(action.position) for action, file in opened}
+    places: dict[str, Entry] = {}
+    times: Counter[str] = Counter()
+    last_found: dict[str, int] = {}
+    for call in sorted(calls, key=lambda call: -len(call.entries)):
+        for entry in call.entries[1:]:
+            if isinstance(record := entry.excerpt.part, Record) and record.path and type(record.fields[0][0]) is int:
+                file = "".join(map(str, (*record.path, record.fields[0][1]))).removeprefix("./")
+                places.setdefault(file, entry)
+                times[file] += 1
+                last_found[file] = max(call.position, last_found.get(file, 0))
+    offers: list[_Offer] = []
+    for file, entry in places.items():
+        own = {
+            "trail_found": 1,
+            "trail_found_often": math.log(times[file]),
+            "trail_found_lately": 2 * recency(focus.age(last_found[file])),
+            "trail_folder_used": 2 * recency(folder_used.get(_folder(file))),
+            "trail_listing_size": math.log(len(entry.message.entries)) / 2,
+        }
+        offers.append((entry, file, own))
+    return offers
+
+
+def _names(text: str) -> frozenset[str]:
+    return names_in(unescaped(text))
 
 
 def _call(message: IndexedMessage) -> str:
@@ -76,37 +115,18 @@ def _call(message: IndexedMessage) -> str:
 
 def _planning_tools(view: View) -> tuple[str, ...]:
     """How their calls begin in a note. An old plan there would show finished work as still to do."""
-    plans = [action for action in actions(view) if action.use.kind in ("plan", "task")]
-    return tuple({f"{call.name}(" for a in plans if (call := view.history.items[a.position].step.call_of(a.result))})
+    plans = [action for action in view.history.actions if action.use.kind in ("plan", "task") and not action.use.target]
+    calls = (view.history.items[action.position].step.call_of(action.result) for action in plans)
+    return tuple({write_call(call.name, call.arguments) for call in calls if call})
 
 
 def _is_answer_or_record(entry: Entry, view: View) -> bool:
     """Not a remark between calls, which is soon out of date, and not a bare list of names."""
     if not entry.message.is_tool:
-        return not view.history.items[entry.message.position].head.calls
+        return not (entry.message.is_users or view.history.items[entry.message.position].head.calls)
     return isinstance(record := entry.excerpt.part, Record) and isinstance(record.fields[0][0], str)
-
-
-def _folders_in_use(view: View) -> set[str]:
-    opened = [file for action in actions(view) if action.use.kind != "search" for file in action.use.files]
-    return {_folder(file) for file in opened[-_LATELY:]}
 
 
 def _folder(file: str) -> str:
     """Its own name alone, since a call and a result often start a path from different places."""
     return basename(dirname(file))
-
-
-def _files_found(calls: list[IndexedMessage], named: set[str], in_use: set[str]) -> list[Entry]:
-    """Each file that nothing else names. First those that were found often and lately, or in a folder in use."""
-    known = "\n".join(named)
-    places: dict[str, Entry] = {}
-    worth: dict[str, float] = {}
-    for call in sorted(calls, key=lambda call: -len(call.entries)):  # few calls with many files take least room
-        for entry in call.entries[1:]:
-            if isinstance(record := entry.excerpt.part, Record) and record.path and type(record.fields[0][0]) is int:
-                file = "".join(map(str, (*record.path, record.fields[0][1]))).removeprefix("./")
-                tokens = places.setdefault(file, entry).excerpt.tokens
-                worth[file] = worth.get(file, 0) + (calls[0].number + call.number) / tokens
-    worth = {file: value * (_NEARBY if _folder(file) in in_use else 1) for file, value in worth.items()}
-    return [places[file] for file in sorted(worth, key=lambda file: -worth[file]) if file not in known]

@@ -67,7 +67,7 @@ class Draft:
     def _text(self, lines: list[Line]) -> str:
         language = self.view.history.language
         prose = [Line("summary", self._prose)] if self._prose else []
-        return f"{heading(self._note, language)}\n{render([*prose, *lines], language)}"
+        return f"{heading(self._note, language, self.view.history.can_fetch)}\n{render([*prose, *lines], language)}"
 
     def _tokens(self, text: str) -> int:
         return self.view.memo.note_tokens(self._note, text)

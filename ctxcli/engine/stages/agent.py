@@ -1,26 +1,57 @@
-from bisect import bisect_left
+"""The stages for agents' runs."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, chain, takewhile
 
 from ctxcli.core.markers import Note, note_of
-from ctxcli.engine.agent.actions import actions, current_plan, is_coding_run
-from ctxcli.engine.agent.weights import Part, weighed_steps
-from ctxcli.engine.edits import Drop, Edit, Hold
+from ctxcli.engine.agent.actions import Action, current_plan, lasting, open_failure, outdated
+from ctxcli.engine.agent.passages import Passage, is_cut_by_lines, joined
+from ctxcli.engine.agent.signals import MARKER_TOKENS, AgentStep, LongMessage, Piece, agent_steps, value_per_token
+from ctxcli.engine.agent.tools import Lasting
+from ctxcli.engine.apply import apply
+from ctxcli.engine.changes import ChangeLog
+from ctxcli.engine.edits import Drop, Edit, Hold, Shorten
 from ctxcli.engine.items import Item, ItemKind, tokens_of
-from ctxcli.engine.squeeze import LONG, shortened, shortened_call
+from ctxcli.engine.pick import MUST_STAY, Candidate, pick
+from ctxcli.engine.squeeze import LONG, shortened
 from ctxcli.engine.stage import Stage
-from ctxcli.engine.stages.mask import MARKER_TOKENS, masked
+from ctxcli.engine.stages.mask import masked
 from ctxcli.engine.view import View
 
-_MOST_FOR_USER = 0.8  # of the room; the longest messages, which do not fit in it, are shortened
-_LEVELS = range(1 << 24)
+_OPENING_MESSAGES = 3
+_PIECES_OF_A_FAILURE = 4
+# Shares of the room. What exceeds them is chosen by its score, like the rest.
+_MOST_FOR_USER = 0.8
+_MOST_FOR_LASTING = 0.7
+_MOST_FOR_RECENT = 0.3
+
+
+@dataclass(frozen=True)
+class KeepTask(Stage):
+    """Holds an agent's first instruction, which is its task, and its latest. It joins every strategy."""
+
+    name = "task"
+
+    def prepare(self, view: View) -> list[Edit]:
+        if not view.history.is_agent_run:
+            return []
+        # An application may send messages of its own ahead of the task, and a user may greet before giving it.
+        talk = list(takewhile(lambda item: not item.outputs, view.history.items))
+        opening = takewhile(lambda item: item.kind is not ItemKind.ASSISTANT, talk)
+        wanted = {item.position for item in (talk if view.history.is_coding_run else opening)}
+        users = [item for item in view.items if item.kind is ItemKind.USER]
+        first = [item for item in users if item.position in wanted] or users[:1]
+        return [Hold([*first[-1:], *users[-1:], *first[:_OPENING_MESSAGES]])]
 
 
 @dataclass(frozen=True)
 class Agent(Stage):
-    """Holds what the user said inside tool results, and the latest plan. For an agent that works with files or a shell,
-    it holds all of the user's messages, removes outdated results first, and shares the rest of the room among the
-    latest failure, the newest steps and the files being worked on.
+    """Holds what an agent cannot get again: the user's words inside tool results, folder rules, skills, subagents'
+    reports and the latest plan. For an agent that works with files or a shell, it also holds all of the user's
+    messages, removes outdated results first, and keeps the passages of the rest that are likeliest to be needed.
 
     It edits old steps, so it breaks the prompt cache whenever it acts.
     """
@@ -28,53 +59,54 @@ class Agent(Stage):
     name = "agent"
 
     def prepare(self, view: View) -> list[Edit]:
-        if not view.history.is_agent_run:
+        history = view.history
+        if not history.is_agent_run:
             return []
-        done, free = actions(view), {item.position: item for item in view.items if item.position not in view.protected}
-        positions = {action.position for action in done if action.is_users}
-        if is_coding_run(view):
-            positions |= {item.position for item in view.items if item.kind is ItemKind.USER or _is_compaction(item)}
-            if 2 * len(pasted := [action.position for action in done if action.call is None]) < len(done):
-                positions |= set(pasted)  # where tools do the work, a user message that looks like output is the user's
-        said = sorted((item for item in free.values() if item.position in positions), key=lambda item: item.tokens)
-        fitting = bisect_left(
-            list(accumulate(item.tokens for item in said)), _MOST_FOR_USER * (view.room + view.oversize)
-        )
-        plan = [free[action.position] for action in current_plan(done) if action.position in free]
-        # The last reply holds the command behind the newest output, or what the user's newest words respond to.
-        last = view.dialogue[-2:-1] if is_coding_run(view) else []
-        return [Hold([*said[:fitting], *plan, *(item for item in last if not item.outputs and item not in said)])]
+        free = {item.position: item for item in view.items if item.position not in view.protected}
+
+        def items_at(positions: Iterable[int]) -> list[Item]:
+            return [free[position] for position in dict.fromkeys(positions) if position in free]
+
+        said = sorted(items_at(_said_by_user(view)), key=lambda item: item.tokens)
+        said = said[: _fitting([item.tokens for item in said], _MOST_FOR_USER * (view.room + view.oversize))]
+        plan = items_at(action.position for action in current_plan(history.actions))
+        if history.is_coding_run:
+            # The last reply holds the command behind the newest output, or what the user's newest words respond to.
+            return [Hold([*said, *plan, *(item for item in view.dialogue[-2:-1] if not item.outputs)])]
+        kept = items_at(action.position for action in lasting(history.actions))
+        room = _MOST_FOR_LASTING * view.room - tokens_of(said) - tokens_of(plan)
+        return [Hold([*said, *plan, *kept[: _fitting([item.tokens for item in kept], room)]])]
 
     def cuts_afresh(self, view: View) -> bool:
         """An agent goes back to files that it had left. But a model would be paid to summarise everything again."""
-        return is_coding_run(view) and not view.settings.summarizer
+        return view.history.is_coding_run and not view.settings.summarizer
 
     def edits(self, view: View) -> list[Edit]:
-        """Each part may keep its weight times a level in tokens. The level is the highest at which all fits."""
-        if view.excess <= 0 or not is_coding_run(view):
+        if view.excess <= 0 or not view.history.is_coding_run:
             return []
-        steps = weighed_steps(view)
-        stale = [part for step in steps for part in step.parts if part.outdated]
-        saved = list(accumulate(part.tokens - _size(part, 0) for part in stale))
-        if (enough := bisect_left(saved, view.excess)) < len(stale):
-            return [edit for part in stale[: enough + 1] if (edit := _edit(view, part, _size(part, 0)))]
+        steps = agent_steps(view)
+        if stale := _only_outdated(view, steps):
+            return stale
+        budget = room_for(view, steps)
+        offered = list(candidates(view, steps, budget).values())
+        while True:  # the passages' sizes are estimates
+            edits = list(_keeping(view, steps, set(pick(offered, budget))))
+            excess = apply(view, self.name, edits, ChangeLog()).excess
+            if excess <= 0 or budget <= 0:
+                return edits
+            budget -= max(excess + LONG, budget // 50)
 
-        def saving(level: int) -> int:
-            dropped = sum([tokens_of(step.items) for step in steps if level < step.least_level])
-            kept = [part for step in steps if level >= step.least_level for part in step.parts]
-            return dropped + sum([part.tokens - _size(part, level) for part in kept])
 
-        level = max(0, bisect_left(_LEVELS, True, key=lambda level: saving(level) < view.excess) - 1)
-        dropped = [item for step in steps if level < step.least_level for item in step.items]
-        kept = [part for step in steps if level >= step.least_level for part in step.parts]
-        edits: list[Edit] = [Drop(dropped, "an old step, of which the note keeps a trail")]
-        spare = max(0, saving(level) - view.excess)
-        for part in sorted(kept, key=lambda part: -part.weight):
-            size = _size(part, level)
-            if not part.outdated and size + spare >= LONG:
-                size, spare = min(part.tokens, size + spare), max(0, size + spare - part.tokens)
-            edits += filter(None, [_edit(view, part, size)])
-        return edits
+def _said_by_user(view: View) -> Iterator[int]:
+    """Yield the positions of the user's words that are held whole."""
+    done = view.history.actions
+    if not view.history.is_coding_run:
+        yield from (action.position for action in done if action.lasts is Lasting.USERS_WORDS)
+        return
+    yield from (item.position for item in view.items if item.kind is ItemKind.USER or _is_compaction(item))
+    # Where tools do the work, a user message that looks like output is the user's.
+    if 2 * len(pasted := [action.position for action in done if not action.arguments]) < len(done):
+        yield from pasted
 
 
 def _is_compaction(item: Item) -> bool:
@@ -82,18 +114,102 @@ def _is_compaction(item: Item) -> bool:
     return item.note is Note.SUMMARY and note_of(item.head.text) is None
 
 
-def _size(part: Part, level: int) -> int:
-    allowed = 0 if part.outdated else int(level * part.weight)
-    least = MARKER_TOKENS if part.index in part.item.outputs and not part.is_call else LONG
-    return min(part.tokens, allowed if allowed >= LONG else least)
+def _fitting(sizes: list[int], room: float) -> int:
+    """Return how many of the first sizes fit in the room together."""
+    return bisect_right(list(accumulate(sizes)), room)
 
 
-def _edit(view: View, part: Part, size: int) -> Edit | None:
-    item = part.item
-    if size >= part.tokens:
-        return None
-    if part.is_call:
-        return shortened_call(view, item, part.index, size, part.outdated or "the long arguments of an old call")
-    if size < LONG or (part.index in item.outputs and item.step.messages[part.index].media):
-        return masked(view, item, part.index, 0, part.outdated or "an old tool result")
-    return shortened(view, item, part.index, size, "long, and less needed than what stays whole")
+def _is_protected(step: AgentStep, view: View) -> bool:
+    return any(item.position in view.protected for item in step.items)
+
+
+def _only_outdated(view: View, steps: list[AgentStep]) -> list[Edit]:
+    """Return edits that remove the oldest outdated results and writes, if that is enough for the request to fit."""
+    reasons, excess, edits = dict(outdated(view.history.actions)), view.excess, list[Edit]()
+    for step in steps:
+        if excess <= 0:
+            break
+        is_rewritten = all(action.use.changes_files and action in reasons for action in step.actions)
+        if step.actions and is_rewritten and not _is_protected(step, view):
+            edits.append(Drop(step.items, reasons[step.actions[0]]))
+            excess -= tokens_of(step.items)
+            continue
+        for message in step.long_messages:
+            reason = reasons.get(message.action) if message.action and not message.action.lasting else None
+            if reason and excess > 0 and (edit := masked(view, message.item, message.index, 0, reason)):
+                edits.append(edit)
+                excess -= message.item.sizes[message.index] - 2 * MARKER_TOKENS
+    return edits if excess <= 0 else []
+
+
+def room_for(view: View, steps: list[AgentStep]) -> int:
+    """Return the tokens that the chosen pieces may take together."""
+    sizes = (message.item.sizes[message.index] for step in steps for message in step.long_messages)
+    frames = (step.frame.passage.tokens for step in steps if not _is_protected(step, view))
+    return sum([size - MARKER_TOKENS for size in sizes]) + sum(frames) - view.excess
+
+
+def candidates(view: View, steps: list[AgentStep], room: int) -> dict[Piece, Candidate[Piece]]:
+    """Return a candidate for each piece. Those that must stay come first, in the order of their claims."""
+    free = {step.frame for step in steps if _is_protected(step, view)}
+    claims = dict.fromkeys([*free, *_claims(view, steps, room)])
+    made: dict[Piece, Candidate[Piece]] = {}
+    for piece in (*claims, *(piece for step in reversed(steps) for piece in step.pieces if piece not in claims)):
+        cost = 0 if piece in free else piece.passage.tokens
+        value = MUST_STAY if piece in claims else cost * value_per_token(piece.signals)
+        required = piece.requires[:1] if piece in claims else piece.requires
+        made[piece] = Candidate(piece, cost, value, partial(map, made.__getitem__, required))
+    return made
+
+
+def _claims(view: View, steps: list[AgentStep], room: int) -> Iterator[Piece]:
+    """Yield the pieces that stay whatever their score: those that last, the open failure and the newest steps."""
+    done = view.history.actions
+    frames = {action: step.frame for step in steps for action in step.actions}
+    results = {message.action: message.pieces for step in steps for message in step.long_messages}
+
+    def within(share: float, pieces: Iterable[Piece]) -> list[Piece]:
+        listed = list(dict.fromkeys(pieces))
+        return listed[: _fitting([piece.passage.tokens for piece in listed], share * room)]
+
+    def of(action: Action | None, wanted: Callable[[Passage], object]) -> list[Piece]:
+        if action not in frames:
+            return []
+        return [frames[action], *(piece for piece in results.get(action, ()) if wanted(piece.passage))]
+
+    recent = {item for unit in view.recent for item in unit}
+    newest = [step for step in reversed(steps) if step.items[0] in recent or step.items[-1] in view.newest]
+    yield from within(1, (piece for step in newest for piece in step.pointed_at))
+    # The user's messages that are too long to be held keep their start.
+    said = (step.pieces[:2] for step in reversed(steps) if step.items[0].is_users)
+    kept = (of(action, lambda passage: passage.lasting) for action in lasting(done))
+    yield from within(_MOST_FOR_LASTING, chain(*said, *kept))
+    failure = of(open_failure(done), lambda passage: passage.failures)[:_PIECES_OF_A_FAILURE]
+    yield from within(
+        _MOST_FOR_RECENT, chain(failure, *(step.pieces for step in newest if not _is_protected(step, view)))
+    )
+
+
+def _keeping(view: View, steps: list[AgentStep], kept: set[Piece]) -> Iterator[Edit]:
+    """Yield the edits that leave only these pieces."""
+    gone = [item for step in steps if step.frame not in kept for item in step.items]
+    yield Drop(gone, "an old step, of which the note keeps a trail")
+    for message in (message for step in steps if step.frame in kept for message in step.long_messages):
+        if not kept.issuperset(message.pieces) and (edit := _shortened(view, message, kept)):
+            yield edit
+    # Should a repair make the request too large after all, the backstop must not begin with these.
+    lasts = {action.position for action in view.history.actions if action.lasting}
+    yield Hold([item for step in steps if step.frame in kept for item in step.items if item.position in lasts])
+
+
+def _shortened(view: View, message: LongMessage, kept: set[Piece]) -> Edit | None:
+    item, index, reason = message.item, message.index, "the passages that are less needed than what stays"
+    passages = {piece.passage for piece in message.pieces if piece in kept}
+    if message.action and not passages:
+        return masked(view, item, index, 0, "an old tool result")
+    current = item.step.messages[index]
+    by_lines = view.memo.once(is_cut_by_lines, current.text)
+    if passages and (by_lines or any(each.lasting for each in passages)):
+        ref = view.history.reference(current.as_read.text)
+        return Shorten(item, index, joined([piece.passage for piece in message.pieces], passages, ref), reason)
+    return shortened(view, item, index, MARKER_TOKENS + sum([each.tokens for each in passages]), reason)

@@ -1,12 +1,12 @@
 from dataclasses import dataclass
 
-from ctxcli.engine.agent.actions import is_coding_run
+from ctxcli.engine.agent.signals import MARKER_TOKENS
 from ctxcli.engine.edits import Edit, Shorten
 from ctxcli.engine.notes.note_room import recent_sizes, worth_writing
 from ctxcli.engine.notes.trail import trail_room, trail_values
 from ctxcli.engine.notes.writing import Draft, matches
 from ctxcli.engine.stage import Stage, option
-from ctxcli.engine.stages.mask import MARKER_TOKENS, masked
+from ctxcli.engine.stages.mask import masked
 from ctxcli.engine.stages.summary import model_summary
 from ctxcli.engine.view import View
 
@@ -29,10 +29,10 @@ class Balance(Stage):
     note_tokens: int | None = option(None, "the most that the note may take")
 
     def edits(self, view: View) -> list[Edit]:
-        return [*self._masks(view)] if view.excess > 0 and not is_coding_run(view) else []
+        return [*self._masks(view)] if view.excess > 0 and not view.history.is_coding_run else []
 
     def reserve(self, view: View) -> int:
-        if is_coding_run(view):
+        if view.history.is_coding_run:
             return min(trail_room(view), self._most(view))
         whole, least = recent_sizes(view)
         share = int(self.recent_share * view.room)
@@ -52,7 +52,7 @@ class Balance(Stage):
         room = min(-view.excess, self._most(view))
         prose, report = model_summary(view, min(room, _MODEL_SUMMARY), lambda position: True)
         draft, reason = Draft(view, room, prose=prose), "the sentences and records that are worth most"
-        if is_coding_run(view):
+        if view.history.is_coding_run:
             return [*report, *draft.edits(reason, trail_values(view, draft.selection))]
         # With --stable, what bears on the question goes in a note of its own, behind the cached prefix. And once an
         # agent is at work on a question, its next step needs records more than earlier talk.

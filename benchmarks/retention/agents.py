@@ -1,0 +1,107 @@
+"""Records what each cut of a coding run had to choose from, for fitting `ctxcli/engine/agent/weights.json`.
+
+A cut chooses twice: the passages that stay in place, and then the lines of the note.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import ctxcli
+from benchmarks.retention.choices import Choice
+from benchmarks.retention.probes import Messages, Probe, text_of
+from ctxcli.engine.agent.signals import Piece, Signals
+from ctxcli.engine.agent.tools import unescaped
+from ctxcli.engine.notes import trail
+from ctxcli.engine.notes.records import Record
+from ctxcli.engine.notes.selection import Selection, cost_of
+from ctxcli.engine.pick import Candidate
+from ctxcli.engine.stages import agent
+from ctxcli.engine.view import View
+
+_SERVED = 40  # messages that follow a stable cut before the next
+
+# A candidate's text, tokens and signals, and the numbers of those that it requires.
+Option = tuple[str, int, Signals, list[int]]
+
+
+def choices_of(probes: list[Probe], budget: int) -> Iterator[tuple[str, Choice]]:
+    """Trim each probe, and yield its choices with the name of their kind.
+
+    The needs are first the probe's own, and then also those of the next probes, as a stable cut has to serve them.
+    """
+    trimmer = ctxcli.Trimmer(max_tokens=budget, model="gpt-4o")
+    for number, probe in enumerate(probes):
+        offers = _offers(trimmer, probe.messages)
+        size, later = len(probe.messages), []
+        for other in probes[number + 1 :]:
+            if not size < len(other.messages) <= size + _SERVED or other.messages[size - 1] is not probe.messages[-1]:
+                break
+            since = text_of(other.messages[size:])
+            later += [need for need in other.needs if not any(spelling in since for spelling in need)]
+        for horizon, needs in (("next", probe.needs), ("later", later)):
+            for kind, (options, room, shown) in offers.items():
+                if (choice := _choice(options, room, shown, needs)).holders:
+                    yield f"{kind}, {horizon}", choice
+
+
+def _offers(trimmer: ctxcli.Trimmer, messages: Messages) -> dict[str, tuple[list[Option], int, str]]:
+    """Return the options of each choice, its room, and the text that the request shows whatever is chosen."""
+    offers = {}
+    candidates, trail_signals = agent.candidates, trail.trail_signals
+
+    def record_passages(view: View, steps: Any, room: int) -> Any:
+        made: dict[Piece, Candidate[Piece]] = candidates(view, steps, room)
+        numbers = {piece: n for n, piece in enumerate(piece for piece in made if math.isfinite(made[piece].value))}
+        options = [
+            (p.passage.text, p.passage.tokens, p.signals, [numbers[other] for other in p.requires if other in numbers])
+            for p in numbers
+        ]
+        staying = [piece for piece in made if piece not in numbers]
+        room -= sum([made[piece].cost for piece in staying])
+        offers["passages"] = options, room, "\n".join([piece.passage.text for piece in staying])
+        return made
+
+    def record_trail(view: View, selection: Selection) -> Any:
+        signals = trail_signals(view, selection)
+        listed = dict.fromkeys([*signals, *(entry.message.entries[0] for entry in signals if entry.message.is_tool)])
+        numbers, options = {entry: number for number, entry in enumerate(listed)}, []
+        for entry in listed:
+            is_record = isinstance(entry.excerpt.part, Record)
+            text = entry.message.source.quote({entry.number}) if is_record else entry.excerpt.text
+            call = [numbers[entry.message.entries[0]]] if is_record else []
+            options.append((text, cost_of(entry), signals.get(entry, {"trail_call_again": 1}), call))
+        said = [message for item in view.items for message in item.step.messages]
+        shown = "\n".join([text for m in said for text in (m.text, *(call.arguments for call in m.calls))])
+        offers["trail"] = options, selection.room, shown
+        return signals
+
+    with (
+        mock.patch.object(agent, "candidates", record_passages),
+        mock.patch.object(trail, "trail_signals", record_trail),
+    ):
+        notes = [message for message in trimmer.trim(messages) if str(message["content"]).startswith("[ctx summary]")]
+    if "passages" in offers:
+        options, room, shown = offers["passages"]
+        offers["passages"] = options, room, f"{shown}\n{text_of(notes)}"
+    return offers
+
+
+def _choice(options: list[Option], room: int, shown: str, needs: list[list[str]]) -> Choice:
+    spelled = ({*need, *map(unescaped, need)} for need in needs)
+    lacking = [need for need in spelled if not any(spelling in shown for spelling in need)]
+    holders = [
+        [[number] for number, (text, *_) in enumerate(options) if any(spelling in text for spelling in need)]
+        for need in lacking
+    ]
+    costs = [cost for _, cost, _, _ in options]
+    return Choice(
+        signals=[signals for _, _, signals, _ in options],
+        costs=costs,
+        groups=[[number, *required] for number, (*_, required) in enumerate(options)],
+        charges=list(map(float, costs)),
+        room=room,
+        holders=[ways for ways in holders if ways],
+        needs=len(needs),
+    )
