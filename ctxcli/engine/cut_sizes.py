@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from itertools import islice
 
-from ctxcli.engine.agent.actions import is_coding_run
 from ctxcli.engine.history import History
+from ctxcli.engine.items import tokens_of
 from ctxcli.engine.settings import Settings
-from ctxcli.engine.view import View, oversize
+from ctxcli.engine.view import oversize
 from ctxcli.pricing import Model
 from ctxcli.pricing.cache import rule_for
 
@@ -32,13 +32,13 @@ class CutSizes:
         """The size to cut to, where requests may grow to `high`. However much must stay, the rest gets some room."""
         totals = history.totals
         prompt = history.overhead + totals.fixed
-        staying = _must_stay(history)
+        staying = _must_stay(history) + tokens_of(history.pointed_at)
         room, low = max(0, high - staying), self._low_mark(history, high - prompt)
         least = low * room / max(1, high - prompt) / 2
         if self.settings.pipeline.writer:
             least = max(least, min(_NOTE_FOR_AGENTS if history.is_agent_run else _NOTE, _MOST_FOR_NOTE * room))
         if history.is_agent_run:
-            instructions = self._instructions(history)
+            instructions = self._instructions(history) + min(totals.lasting, low)
             least = min(least + min(instructions, _MOST_FOR_INSTRUCTIONS * room), _MOST_WHEN_TIGHT * room)
         return int(min(high, max(prompt + low, staying + least)))
 
@@ -50,7 +50,7 @@ class CutSizes:
     def _instructions(self, history: History) -> int:
         """The tokens of the user's earlier messages that an agent needs: its task, or all of them on a coding run."""
         totals = history.totals
-        if is_coding_run(View((), 0, self.settings, history)):
+        if history.is_coding_run:
             return totals.said - (totals.question.tokens if totals.question and totals.question.is_users else 0)
         task = next((item for item in islice(history.logged, history.length) if item.is_users), None)
         return task.tokens if task and task is not totals.question else 0
