@@ -10,8 +10,8 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Json
 from ctxcli.formats.fields import field_names
 from ctxcli.formats.format import ApiFormat
-from ctxcli.formats.usage import TERM_KEYS, read_terms
 from ctxcli.formats.show_tool import is_show_tool
+from ctxcli.formats.usage import TERM_KEYS, read_terms
 
 _Object = Mapping[str, Any]
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "maxOutputTokens", "max_tokens")

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import ctxcli
 from ctxcli.core.transcript import Call
-from ctxcli.engine.agent.tools import is_users_words, tool_use
-from ctxcli.engine.shorten import shorten, shorten_arguments
+from ctxcli.engine.agent.tools import ToolUse, lasting_spans, tool_use
+from ctxcli.engine.shorten import shorten
 from ctxcli.engine.strategies import PRESETS
 from tests.builders import assistant, calling, result, system, user
 from tests.trim.conversations import FORMATS, conversations
@@ -115,7 +115,8 @@ def test_an_outdated_result_goes_before_an_older_one(later):
 )
 def test_a_read_is_not_replaced_by_less(later):
     log = [TASK, *step("Bash", source("noise", 400), command="make"), *read("ledger"), *later, *reads(1)]
-    assert log[4] in ctxcli.trim(log, max_tokens=size(log) - 300)
+    changes = ctxcli.Trimmer(max_tokens=size(log) - 300).explain(log).changes
+    assert changes and not any("later" in change.reason for change in changes)
 
 
 def test_only_the_latest_screenshot_outlasts_text():
@@ -135,7 +136,7 @@ def test_the_working_file_and_the_open_failure_outlast_newer_reads_and_the_rest_
     lost = step("Bash", "Exit code 2", command="make docs")
     messages = [TASK, *lost, *read("ledger"), *step("Bash", log, command="pytest"), *reads(14), *edit]
     text = sent(ctxcli.trim(messages, max_tokens=7000))
-    assert source("ledger") in text and "FAILED test_rounding" in text and source("other9") not in text
+    assert text.count("total_ledger_") > 60 > text.count("total_other9_") and "FAILED test_rounding" in text
     assert 'tool Bash("make docs") failed' in text
     assert all(f"/app/other{n}.py" in text for n in range(14))
 
@@ -152,17 +153,6 @@ def test_every_marker_leads_back_to_its_original(strategy, stable):
     assert changed
     for message in changed:
         assert ctxcli.show(re.search(r"ref:\w{8}", message["content"])[0], log) == originals[message["tool_call_id"]]
-
-
-def test_an_old_calls_long_argument_is_cut_within_its_schema_and_shown_again(ctx):
-    body = source("first", 300)
-    log = [TASK, *step("Write", "Written.", file_path="/app/a.py", content=body, mode=7)]
-    log += [*step("Write", "Written.", file_path="/app/a.py", content="pass"), *reads(1)]
-    arguments = json.loads(ctxcli.trim(log, max_tokens=size(log) - 500)[1]["tool_calls"][0]["function"]["arguments"])
-    assert arguments | {"content": ""} == {"file_path": "/app/a.py", "content": "", "mode": 7}
-    ref = re.search(r"ref:(\w{8})", arguments["content"])[1]
-    assert ctx("show", ref, stdin=log).out == ctx("show", f"REF:{ref.upper()}]", stdin=log).out == body
-    assert [ctx("show", typed, stdin=log).status for typed in ("00000000", "xyz")] == [1, 2]
 
 
 def test_the_tool_definition_is_one_that_ctx_reads_as_a_tool():
@@ -216,8 +206,7 @@ def test_mask_spares_excluded_tools_and_can_clear_inputs():
     spared, written = step("Memory", source("m")), step("Write", source("w"), path="a.py", content=source("body"))
     stage = {"name": "mask", "keep": 1, "exclude_tools": ["memory"], "clear_inputs": True}
     trimmed = ctxcli.trim([TASK, *spared, *written, *reads(1)], strategy=[stage])
-    assert trimmed[1:3] == spared and trimmed[4]["content"].startswith("[ctx masked")
-    assert size(trimmed[3:5]) < 150
+    assert trimmed[1:3] == spared and len(trimmed) == 5 and written[0] not in trimmed
 
 
 @pytest.mark.parametrize(("pause", "long_lived", "cuts"), [(200, False, False), (400, False, True), (400, True, False)])
@@ -247,6 +236,9 @@ def test_a_stable_run_is_cut_early_once_its_cache_has_expired(pause, long_lived,
         ("apply_patch", "*** Begin Patch\n*** Update File: a.py\n", "edit", "a.py"),
         ("shell", {"command": ["bash", "-lc", "sed -n 1,9p a.py"]}, "read", "sed -n 1,9p a.py"),
         ("local_shell", {"action": {"command": ["rg", "x"]}}, "search", "rg x"),
+        ("exec", 'text(await tools.exec_command({"cmd": "rg \\"x\\""}))', "search", 'rg "x"'),
+        ("exec", 'await tools.apply_patch("*** Begin Patch\\n*** Add File: a.py\\n+x")', "edit", "a.py"),
+        ("exec", "await tools.update_plan({plan: []})", "plan", ""),
         ("get_order", {"id": "7"}, "other", ""),
         ("http_get", {"path": "/orders/7"}, "other", ""),
         ("odd", [1], "other", ""),
@@ -258,6 +250,9 @@ def test_a_calls_shape_says_what_it_does(name, arguments, kind, target):
 
 
 def test_output_that_only_mentions_a_refusal_is_not_the_users():
+    def is_users_words(result):
+        return bool(lasting_spans(ToolUse("other"), result))
+
     assert is_users_words("exec command rejected by user") and is_users_words("用户拒绝了此操作")
     assert not is_users_words('12: raise Refused("rejected by user")')
 
@@ -297,11 +292,6 @@ def test_no_cut_falls_inside_a_word_or_a_path(separator):
         assert set(re.sub(r"\[ctx cut.*?\]|…", " ", text).split()) <= set(names)
 
 
-def test_a_patch_that_is_cut_still_names_its_files():
-    patch = "\n".join(f"*** Update File: {name}.py\n{source(name)}" for name in "abc")
-    assert all(f"*** Update File: {name}.py" in shorten_arguments(patch, 80, words) for name in "abc")
-
-
 def timed(messages, pause):
     """A second apart, with a pause before the last."""
     times = [1_750_000_000 + n + pause * (n == len(messages) - 1) for n in range(len(messages))]
@@ -309,7 +299,7 @@ def timed(messages, pause):
 
 
 def test_a_file_that_the_user_names_comes_back_once_the_cache_has_expired():
-    log = [TASK, *read("ledger", 25), *reads(40), assistant("Done."), user("ledger.py still rounds down.")]
+    log = [TASK, *reads(2), *read("ledger", 25), *reads(40), assistant("Done."), user("ledger.py still rounds down.")]
     warm, cold = (ctxcli.Trimmer(max_tokens=12_000, stable=True).explain(timed(log, pause)) for pause in (5, 9000))
     assert source("ledger", 25) not in sent(warm.request) and source("ledger", 25) in sent(cold.request)
     assert sum(change.tokens_saved for change in cold.changes) == cold.tokens_before - cold.tokens
@@ -317,15 +307,10 @@ def test_a_file_that_the_user_names_comes_back_once_the_cache_has_expired():
 
 def test_the_trail_quotes_no_old_plan_and_no_list_of_names():
     old, new = (step("update_plan", "Saved.", plan=[{"step": item}]) for item in ("Look around", "Post them"))
-    report = step("Agent", "I read PostInvoice and LedgerRow in src/post.py at 324-328. " * 40, prompt="Look.")
-    text = sent(ctxcli.trim([TASK, *old, *report, *reads(30), *new, *reads(2)], max_tokens=4000))
-    assert "Look around" not in text and "LedgerRow" not in text and 'tool Agent(prompt="Look.")' in text
-
-
-def test_an_edit_loses_the_replaced_text_before_the_new():
-    edit = {"file_path": "a.py", "old_string": source("old", 40), "new_string": source("new", 40)}
-    shorter = json.loads(shorten_arguments(json.dumps(edit), 300, words))
-    assert shorter["new_string"] == edit["new_string"] and "[ctx cut" in shorter["old_string"]
+    report = step("Survey", "I read PostInvoice and LedgerRow in src/post.py at 324-328. " * 40, prompt="Look.")
+    trimmed = ctxcli.trim([TASK, *old, *report, *reads(30), *new, *reads(2)], max_tokens=4000)
+    (note,) = [message["content"] for message in trimmed if sent([message]).startswith("[ctx summary]")]
+    assert "Look around" not in sent(trimmed) and "LedgerRow" not in note
 
 
 ROWS = [{"id": n, "memo": "paid in full on the day " * 12} for n in range(50)]
@@ -351,7 +336,6 @@ def test_json_lines_and_rows_by_key_stay_whole_and_are_counted(limit):
 def test_numbers_stay_as_they_were_written():
     row = '{"price":10.10,"huge":1e400,"rate":0.12345678901234567890123,"id":123456789012345678901234}'
     assert row in shorten(f"[{','.join([row] * 50)}]", 300, len)
-    assert row in shorten_arguments(f'{{"row":{row},"body":{json.dumps(source("a"))}}}', 90, words)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ _LONGEST_LINE = 2000  # characters; a text with a longer one is not cut by lines
 _TELLING_LINE = 12  # characters; a shorter line, such as `} else {`, is in every file
 _LINE_PREFIX = lazy.pattern(r"(?m)^(?:[^\s:]{1,300}?[:-](?=\d+[:-]))?[ \t]{0,8}(?:\d+[→\t:-])?[+-]?[ \t]*")
 _WORD = lazy.pattern(r"[\w./@-]{4,300}", re.ASCII)
+_PART_OF_A_NAME = lazy.pattern(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
 _UNLIKE_A_WORD = lazy.pattern(r"[^\W\d]_|[a-z][A-Z]|^[\w-]{2,}\.[a-z]{1,4}$")
 
 
@@ -22,6 +23,7 @@ class Passage:
     text: str
     tokens: int  # an estimate
     names: frozenset[str]  # of files and in code
+    words: frozenset[str]  # in lower case, with names split into theirs
     lines: frozenset[str]  # without numbers, indentation and a patch's signs
     declarations: int
     failures: int
@@ -31,7 +33,11 @@ class Passage:
 def passage_of(text: str, tokens: int, lasting: Lasting | None = None) -> Passage:
     lines = text.split("\n")
     declarations, failures = sum(map(is_declaration, lines)), sum(map(is_failure_line, lines))
-    return Passage(text, tokens, names_in(text), telling_lines(text), declarations, failures, lasting)
+    return Passage(text, tokens, names_in(text), words_in(text), telling_lines(text), declarations, failures, lasting)
+
+
+def words_in(text: str) -> frozenset[str]:
+    return frozenset([word.lower() for word in set(_PART_OF_A_NAME.findall(text))])
 
 
 def telling_lines(text: str) -> frozenset[str]:

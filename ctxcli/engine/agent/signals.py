@@ -9,13 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from posixpath import basename
 
 import orjson
 
 from ctxcli.engine.agent.actions import Action, outdated, pointed_at
-from ctxcli.engine.agent.passages import Passage, names_in, passage_of, split, telling_lines
+from ctxcli.engine.agent.passages import Passage, names_in, passage_of, split, telling_lines, words_in
 from ctxcli.engine.agent.tools import replaced_text, unescaped
 from ctxcli.engine.items import Item, ItemGroup, ItemKind, tokens_of
 from ctxcli.engine.squeeze import LONG
@@ -23,6 +24,7 @@ from ctxcli.engine.view import View, split_exchange
 
 Signals = dict[str, float]
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+_LATELY = 30  # calls
 MARKER_TOKENS = 24  # about the size of a masked result, framing included
 
 
@@ -122,13 +124,17 @@ class Focus:
         self._positions = [action.position for action in history.actions]
         self.typed: dict[str, int] = {}  # the age at which the agent or the user last wrote each name
         self.spoken: dict[str, int] = {}  # the same, outside calls
+        self.words: defaultdict[str, float] = defaultdict(float)  # how often and how lately they wrote each word
         for item in history.items:
             if item.kind in (ItemKind.USER, ItemKind.ASSISTANT) and item.head.role != "tool":
-                in_text, in_calls = view.memo.once(_typed_names, item)
-                self.spoken.update(dict.fromkeys(in_text, self.age(item.position)))
-                self.typed.update(dict.fromkeys(in_text | in_calls, self.age(item.position)))
+                (in_text, in_calls, words), age = view.memo.once(_typed, item), self.age(item.position)
+                self.spoken.update(dict.fromkeys(in_text, age))
+                self.typed.update(dict.fromkeys(in_text | in_calls, age))
+                for word in words if age < _LATELY else ():
+                    self.words[word] += recency(age) ** 2 / math.sqrt(len(words))
         self._used: dict[str, int] = {}
         self._changed: dict[str, int] = {}
+        self._listed: dict[str, int] = {}
         self._uses: Counter[str] = Counter()
         for action in history.actions:
             ages = dict.fromkeys(map(basename, action.use.files), self.age(action.position))
@@ -136,6 +142,8 @@ class Focus:
             self._uses.update(ages.keys())
             if action.use.changes_files:
                 self._changed.update(ages)
+            elif action.use.kind != "read" and (age := self.age(action.position)) < _LATELY:
+                self._listed.update(dict.fromkeys(view.memo.once(names_in, action.result.text), age))
 
     def age(self, position: int) -> int:
         return len(self._positions) - bisect_right(self._positions, position)
@@ -150,6 +158,7 @@ class Focus:
             "file_changed": 2 * max([recency(self._changed.get(name)) for name in names]),
             "file_ever_changed": not names.isdisjoint(self._changed),
             "file_spoken_of": 2 * max([recency(self.spoken.get(name)) for name in names]),
+            "file_listed": 2 * max([recency(self._listed.get(name)) for name in names]),
             "file_uses": math.log1p(max([self._uses[name] for name in names])) / 2,
         }
 
@@ -159,8 +168,10 @@ def recency(age: int | None) -> float:
     return 0.0 if age is None else 10 / (10 + age)
 
 
-def _typed_names(item: Item) -> tuple[frozenset[str], frozenset[str]]:
-    return names_in(item.head.text), names_in(unescaped("\n".join([call.arguments for call in item.head.calls])))
+def _typed(item: Item) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
+    """Return the names in a message's text, those in its calls, and the words of both."""
+    text, arguments = item.head.text, unescaped("\n".join([call.arguments for call in item.head.calls]))
+    return names_in(text), names_in(arguments), words_in(text) | words_in(arguments)
 
 
 class _Measure:
@@ -170,6 +181,9 @@ class _Measure:
         self._view, self._steps, self._focus = view, steps, Focus(view)
         self._outdated = dict(outdated(view.history.actions))
         self._holders = Counter(name for step in steps for piece in step.pieces for name in piece.passage.names)
+        passages = [piece.passage for step in steps for piece in step.pieces]
+        spread = Counter(chain(*(passage.words & self._focus.words.keys() for passage in passages)))
+        self._words = {word: self._focus.words[word] * math.log(len(passages) / n) ** 2 for word, n in spread.items()}
         held = (step for step in steps if step.items[0].position in view.protected)
         self._later_names = {name for step in held for name in step.frame.passage.names}
         self._later_lines: set[str] = set()
@@ -202,16 +216,21 @@ class _Measure:
     def _long_message(self, message: LongMessage, frame: Piece, of_step: Signals) -> None:
         action, pieces = message.action, message.pieces
         kind = action.use.kind if action else "talk"
-        kind = kind if kind in ("read", "search", "edit", "write", "talk") else "output"
+        kind = kind if kind in ("read", "search", "talk") else "edit_result" if kind in ("edit", "write") else "output"
         shared = of_step | (self._focus.of_files(action.use.files) if action else {})
-        shared |= {kind: 1, f"{kind}_age": of_step["age"], "message_size": math.log(len(pieces)) / 2}
+        shared |= {
+            kind: 1,
+            "read_age" if kind == "read" else "output_age": of_step["age"],
+            "message_size": math.log(len(pieces)) / 2,
+        }
         shared |= {"outdated": action in self._outdated, "part_of_a_file": bool(action and action.use.is_part)}
         for number, piece in enumerate(pieces):
             piece.requires.append(frame)
             self._set(piece, shared | {"first": number == 0, "last": number == len(pieces) - 1})
-        topics = [0.0, *(piece.signals["topic"] for piece in pieces), 0.0]
-        for number, piece in enumerate(pieces):
-            piece.signals["topic_nearby"] = (topics[number] + topics[number + 2]) / 2
+        for name in ("topic", "words", "repeated"):
+            around = [0.0, *(piece.signals[name] for piece in pieces), 0.0]
+            for number, piece in enumerate(pieces):
+                piece.signals[f"{name}_nearby"] = (around[number] + around[number + 2]) / 2
 
     def _set(self, piece: Piece, shared: Signals) -> None:
         passage, typed, holders = piece.passage, self._focus.typed, self._holders
@@ -229,6 +248,7 @@ class _Measure:
             "last_typed": 2 * density(math.fsum([known[name] for name in last_here if name in known])),
             "last_common": density(math.fsum([math.log(holders[name]) for name in last_here])),
             "topic": 3 * density(math.fsum([worth / math.sqrt(holders[name]) for name, worth in known.items()])),
+            "words": density(math.fsum([self._words.get(word, 0) for word in passage.words])) / 2,
             "lines": density(len(passage.lines)),
             "repeated": len(passage.lines & self._later_lines) / (len(passage.lines) + 1),
             "declarations": density(passage.declarations),

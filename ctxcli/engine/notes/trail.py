@@ -79,7 +79,7 @@ def _calls_gone(view: View, selection: Selection, calls: list[IndexedMessage], f
 
 
 def _files_found(view: View, calls: list[IndexedMessage], focus: Focus) -> list[_Offer]:
-    """Each file is offered once, under the call that listed the most, since few calls with many files take least room."""
+    """Each file is offered once, under the call that listed the most: few calls with many files take least room."""
     opened = ((a, file) for a in view.history.actions if a.use.kind != "search" for file in a.use.files)
     folder_used = {_folder(file): focus.age(action.position) for action, file in opened}
     places: dict[str, Entry] = {}

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, takewhile
+from itertools import accumulate, chain, pairwise, takewhile
 
 from ctxcli.core.markers import Note, note_of
 from ctxcli.engine.agent.actions import Action, current_plan, lasting, open_failure, outdated
@@ -23,10 +23,12 @@ from ctxcli.engine.view import View
 
 _OPENING_MESSAGES = 3
 _PIECES_OF_A_FAILURE = 4
+_FEW_WORDS = 16  # tokens of an answer that says no more than "yes" or "the second"
 # Shares of the room. What exceeds them is chosen by its score, like the rest.
 _MOST_FOR_USER = 0.8
 _MOST_FOR_LASTING = 0.7
 _MOST_FOR_RECENT = 0.3
+_MOST_FOR_QUESTIONS = 0.08
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,8 @@ def room_for(view: View, steps: list[AgentStep]) -> int:
 
 def candidates(view: View, steps: list[AgentStep], room: int) -> dict[Piece, Candidate[Piece]]:
     """Return a candidate for each piece. Those that must stay come first, in the order of their claims."""
-    free = {step.frame for step in steps if _is_protected(step, view)}
+    free = dict.fromkeys(step.frame for step in steps if _is_protected(step, view))
+    steps = [step for step in steps if step.frame in free or not _is_old_plan(step, view)]
     claims = dict.fromkeys([*free, *_claims(view, steps, room)])
     made: dict[Piece, Candidate[Piece]] = {}
     for piece in (*claims, *(piece for step in reversed(steps) for piece in step.pieces if piece not in claims)):
@@ -162,8 +165,14 @@ def candidates(view: View, steps: list[AgentStep], room: int) -> dict[Piece, Can
     return made
 
 
+def _is_old_plan(step: AgentStep, view: View) -> bool:
+    """It would show finished work as still to do."""
+    only_plans = all(action.use.kind in ("plan", "task") and not action.lasting for action in step.actions)
+    return bool(step.actions) and only_plans and set(step.actions).isdisjoint(current_plan(view.history.actions))
+
+
 def _claims(view: View, steps: list[AgentStep], room: int) -> Iterator[Piece]:
-    """Yield the pieces that stay whatever their score: those that last, the open failure and the newest steps."""
+    """Yield the pieces that stay whatever their score."""
     done = view.history.actions
     frames = {action: step.frame for step in steps for action in step.actions}
     results = {message.action: message.pieces for step in steps for message in step.long_messages}
@@ -184,6 +193,13 @@ def _claims(view: View, steps: list[AgentStep], room: int) -> Iterator[Piece]:
     said = (step.pieces[:2] for step in reversed(steps) if step.items[0].is_users)
     kept = (of(action, lambda passage: passage.lasting) for action in lasting(done))
     yield from within(_MOST_FOR_LASTING, chain(*said, *kept))
+    # A user's message often answers the end of the reply before it, and a few words mean nothing without all of it.
+    asked = [
+        reply.pieces if tokens_of(step.items) <= _FEW_WORDS else [reply.frame, reply.pieces[-1]]
+        for reply, step in pairwise(steps)
+        if step.items[0].is_users and not reply.actions
+    ]
+    yield from within(_MOST_FOR_QUESTIONS, chain(*reversed(asked)))
     failure = of(open_failure(done), lambda passage: passage.failures)[:_PIECES_OF_A_FAILURE]
     yield from within(
         _MOST_FOR_RECENT, chain(failure, *(step.pieces for step in newest if not _is_protected(step, view)))
@@ -192,6 +208,8 @@ def _claims(view: View, steps: list[AgentStep], room: int) -> Iterator[Piece]:
 
 def _keeping(view: View, steps: list[AgentStep], kept: set[Piece]) -> Iterator[Edit]:
     """Yield the edits that leave only these pieces."""
+    silent = (step for step in steps if step.long_messages and not step.actions and kept.isdisjoint(step.pieces[1:]))
+    kept = kept - {step.frame for step in silent if not _is_protected(step, view)}
     gone = [item for step in steps if step.frame not in kept for item in step.items]
     yield Drop(gone, "an old step, of which the note keeps a trail")
     for message in (message for step in steps if step.frame in kept for message in step.long_messages):
