@@ -22,13 +22,14 @@ _MOST_NEEDS = 4  # of one reply, so that a new file does not outweigh many steps
 def cases(transcript: Transcript) -> Iterator[dict[str, Any]]:
     """Yield a line of the set for each context of the conversation."""
     for number, steps in enumerate(transcript.contexts):
-        needed = NeededFacts(steps, Texts()).each_turn()
+        facts = NeededFacts(steps, Texts())
+        needed = facts.each_turn()
         messages: list[dict[str, Any]] = []
         probes, earlier = [], ""
-        for step in steps:
+        for index, step in enumerate(steps):
             reused = [fact.text for fact in next(needed)] if is_turn(step) else []
             needs = [text for text in reused if len(text) >= _SHORTEST_NEED and text in earlier]
-            if needs and step.head.calls:
+            if needs and facts.acts(index):
                 probes.append({"upto": len(messages), "ask": None, "needs": nlargest(_MOST_NEEDS, needs, key=len)})
             messages += (added := [_as_chat(message) for message in step.messages])
             earlier += text_of(added)

@@ -113,7 +113,7 @@ def test_code_is_not_shown_as_it_was_without_the_edit_that_changed_it():
 
 
 def test_a_dropped_step_has_a_reference_that_survives_another_trim(ctx):
-    body = source("first", 300)
+    body = source("first", 900)
     log = [TASK, *step("Write", "Written.", file_path="/app/a.py", content=body), *read("ledger"), *reads(60)]
     trimmed = ctxcli.trim(log, max_tokens=12_000)
     for text in (sent(trimmed), sent(ctxcli.trim(trimmed, max_tokens=10_000))):

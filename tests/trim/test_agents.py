@@ -299,9 +299,10 @@ def timed(messages, pause):
 
 
 def test_a_file_that_the_user_names_comes_back_once_the_cache_has_expired():
-    log = [TASK, *reads(2), *read("ledger", 25), *reads(40), assistant("Done."), user("ledger.py still rounds down.")]
+    log = [TASK, *read("ledger", 25), *reads(40), assistant("Done."), user("ledger.py still rounds down.")]
     warm, cold = (ctxcli.Trimmer(max_tokens=12_000, stable=True).explain(timed(log, pause)) for pause in (5, 9000))
-    assert source("ledger", 25) not in sent(warm.request) and source("ledger", 25) in sent(cold.request)
+    assert warm.request[:-2] == ctxcli.trim(timed(log, 5)[:-2], max_tokens=12_000, stable=True)
+    assert cold.tokens < warm.tokens and source("ledger", 25) in sent(cold.request)
     assert sum(change.tokens_saved for change in cold.changes) == cold.tokens_before - cold.tokens
 
 

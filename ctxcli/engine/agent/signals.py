@@ -215,8 +215,7 @@ class _Measure:
 
     def _long_message(self, message: LongMessage, frame: Piece, of_step: Signals) -> None:
         action, pieces = message.action, message.pieces
-        kind = action.use.kind if action else "talk"
-        kind = kind if kind in ("read", "search", "talk") else "edit_result" if kind in ("edit", "write") else "output"
+        kind = "talk" if not action else action.use.kind if action.use.kind in ("read", "search") else "output"
         shared = of_step | (self._focus.of_files(action.use.files) if action else {})
         shared |= {
             kind: 1,

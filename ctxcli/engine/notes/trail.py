@@ -37,7 +37,7 @@ def trail_signals(view: View, selection: Selection) -> dict[Entry, Signals]:
     answers = selection.values(
         Matches(), lambda e: _is_answer_or_record(e, view) and not _call(e.message).startswith(planning)
     )
-    offered = [
+    offered: list[_Offer] = [
         *_calls_gone(view, selection, calls, focus),
         *_files_found(view, calls, focus),
         *((entry, entry.excerpt.text, {"trail_answer": 1}) for entry in answers),

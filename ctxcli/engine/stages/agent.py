@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, pairwise, takewhile
+from posixpath import basename
 
 from ctxcli.core.markers import Note, note_of
 from ctxcli.engine.agent.actions import Action, current_plan, lasting, open_failure, outdated
 from ctxcli.engine.agent.passages import Passage, is_cut_by_lines, joined
 from ctxcli.engine.agent.signals import MARKER_TOKENS, AgentStep, LongMessage, Piece, agent_steps, value_per_token
-from ctxcli.engine.agent.tools import Lasting
+from ctxcli.engine.agent.tools import Lasting, file_names
 from ctxcli.engine.apply import apply
 from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.edits import Drop, Edit, Hold, Shorten
@@ -23,11 +24,13 @@ from ctxcli.engine.view import View
 
 _OPENING_MESSAGES = 3
 _PIECES_OF_A_FAILURE = 4
+_JUST_NOW = 3  # calls
 _FEW_WORDS = 16  # tokens of an answer that says no more than "yes" or "the second"
 # Shares of the room. What exceeds them is chosen by its score, like the rest.
 _MOST_FOR_USER = 0.8
 _MOST_FOR_LASTING = 0.7
 _MOST_FOR_RECENT = 0.3
+_MOST_FOR_FILE_IN_HAND = 0.3
 _MOST_FOR_QUESTIONS = 0.08
 
 
@@ -200,10 +203,24 @@ def _claims(view: View, steps: list[AgentStep], room: int) -> Iterator[Piece]:
         if step.items[0].is_users and not reply.actions
     ]
     yield from within(_MOST_FOR_QUESTIONS, chain(*reversed(asked)))
+    # An agent reads more of its file than it quotes, which is all that the score can see.
+    in_hand = [piece for action in _on_files_in_hand(view) for piece in of(action, bool)]
+    yield from within(_MOST_FOR_FILE_IN_HAND, sorted(in_hand, key=lambda piece: -value_per_token(piece.signals)))
     failure = of(open_failure(done), lambda passage: passage.failures)[:_PIECES_OF_A_FAILURE]
     yield from within(
         _MOST_FOR_RECENT, chain(failure, *(step.pieces for step in newest if not _is_protected(step, view)))
     )
+
+
+def _on_files_in_hand(view: View) -> list[Action]:
+    """Return the current reads of the file that was just changed, or else of those that the user has just named."""
+    done, question = view.history.actions, view.question
+    since = [action for action in done if not question or action.position > question.position]
+    changes = [action.use.files for action in since[-_JUST_NOW:] if action.use.changes_files]
+    named = view.memo.once(file_names, question.head.text) if question and len(since) <= _JUST_NOW else ()
+    files, stale = set(map(basename, changes[-1] if changes else named)), dict(outdated(done))
+    reads = (action for action in done if action.use.kind == "read" and action not in stale)
+    return [action for action in reads if not files.isdisjoint(map(basename, action.use.files))]
 
 
 def _keeping(view: View, steps: list[AgentStep], kept: set[Piece]) -> Iterator[Edit]:
