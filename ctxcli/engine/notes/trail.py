@@ -40,7 +40,7 @@ def trail_signals(view: View, selection: Selection) -> dict[Entry, Signals]:
     offered: list[_Offer] = [
         *_calls_gone(view, selection, calls, focus),
         *_files_found(view, calls, focus),
-        *((entry, entry.excerpt.text, {"trail_answer": 1}) for entry in answers),
+        *((entry, entry.excerpt.text, {"trail_answer": 1.0}) for entry in answers),
     ]
     messages = (message for item in view.items for message in item.step.messages)
     texts = (text for message in messages for text in (message.text, *(call.arguments for call in message.calls)))
