@@ -205,7 +205,8 @@ def _claims(view: View, steps: list[AgentStep], room: int) -> Iterator[Piece]:
     yield from within(_MOST_FOR_QUESTIONS, chain(*reversed(asked)))
     # An agent reads more of its file than it quotes, which is all that the score can see.
     in_hand = [piece for action in _on_files_in_hand(view) for piece in of(action, bool)]
-    yield from within(_MOST_FOR_FILE_IN_HAND, sorted(in_hand, key=lambda piece: -value_per_token(piece.signals)))
+    in_hand.sort(key=lambda piece: -value_per_token(piece.signals))
+    yield from within(_MOST_FOR_FILE_IN_HAND, chain(*([*piece.requires, piece] for piece in in_hand)))
     failure = of(open_failure(done), lambda passage: passage.failures)[:_PIECES_OF_A_FAILURE]
     yield from within(
         _MOST_FOR_RECENT, chain(failure, *(step.pieces for step in newest if not _is_protected(step, view)))
