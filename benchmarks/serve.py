@@ -74,6 +74,10 @@ def _call_ms(connection: http.client.HTTPConnection, path: str, data: bytes) -> 
     return 1000 * (time.perf_counter() - start)
 
 
+def _cpu_ms(process: psutil.Popen) -> float:
+    return 1000 * sum(sum(one.cpu_times()[:2]) for one in (process, *process.children()))
+
+
 def added_time(folder: Path, released: str | None) -> Iterator[Row]:
     """Each request is sent directly and through the proxy in turn. It grows by a step each time, to 100,000 tokens."""
     source, beside = source_of(released, folder)
@@ -83,20 +87,22 @@ def added_time(folder: Path, released: str | None) -> Iterator[Row]:
         ", --log": ("--max-tokens", _BUDGET, "--log", folder / "logs"),
         ", fits": ("--max-tokens", 10**6),
     }.items():
-        with _servers(folder, *flags) as (direct, proxied, _), _connect(direct) as mock, _connect(proxied) as proxy:
+        with _servers(folder, *flags) as (direct, port, process), _connect(direct) as mock, _connect(port) as proxy:
             for api, spell in inputs.REQUEST_BODIES.items():
-                added = []
+                added, cpu = [], []
                 for number in range(TURNS):
                     if number % (TURNS // 4) == 0:  # four conversations, so that each stays near its full size
                         own = [(id, f"{number}. {words}", *rest) for id, words, *rest in steps]
                         end = len(own) - TURNS // 4
                         _call_ms(proxy, _PATHS[api], orjson.dumps(spell(own[:end])))
-                    data = orjson.dumps(spell(own[: (end := end + 1)]))
+                    data, before = orjson.dumps(spell(own[: (end := end + 1)])), _cpu_ms(process)
                     added.append(_call_ms(proxy, _PATHS[api], data) - _call_ms(mock, _PATHS[api], data))
+                    cpu.append(_cpu_ms(process) - before)
                 cold = cold_ms(source, spell(steps), {"max_tokens": _BUDGET, "stable": True})
                 median, slowest = statistics.median(added), statistics.quantiles(added, n=100, method="inclusive")[-1]
                 yield Row(f"added, {api}{job}", median, beside, cold, math.inf if job else 1 / 30, "ms")
                 yield Row("  its 99th percentile", slowest, beside, cold, math.inf, "ms")
+                yield Row("  mean CPU time", statistics.mean(cpu), beside, cold, math.inf, "ms")
 
 
 def open_streams(folder: Path, released: str | None) -> Iterator[Row]:
