@@ -81,7 +81,10 @@ class NeededFacts:
         used = [*values.used_by(reply, self._index.keys()), *((line,) for line in values.edited_lines(reply))]
         found = (fact for spellings in used for fact in self._earlier(spellings, index))
         needed = [fact for fact in dict.fromkeys(found) if fact.holders.isdisjoint(supplied)]
-        for sentence in () if self.acts(index) else sentences(plain(reply.text)):
+        if self.acts(index):
+            return needed
+        needed = [fact for fact in needed if not _recurs_by_chance(fact, index)]
+        for sentence in sentences(plain(reply.text)):
             details = self._users_details(sentence, index, supplied, needed)
             needed += [fact for fact in details if not any(fact.text in other.text for other in needed)]
         return needed
@@ -143,6 +146,12 @@ class NeededFacts:
         steps, texts = self._steps, self._texts
         places = [(index, m) for index in indexes for m in steps[index].messages if fact.is_in(texts[m])]
         return replace(fact, places=places, holders=frozenset(steps[index] for index, _ in places))
+
+
+def _recurs_by_chance(fact: Fact, index: int) -> bool:
+    """Whether it is a short or round value, such as 4G or 3000, that only the assistant's own talk had before."""
+    is_own = all(message.role == "assistant" and not message.calls for at, message in fact.places if at < index)
+    return is_own and fact.text.isascii() and len(fact.text.replace(".", "").strip("0")) <= 3
 
 
 def step_kinds(steps: Sequence[Step]) -> list[ItemKind]:

@@ -50,6 +50,12 @@ def test_what_the_prompt_or_the_newest_messages_supply_is_not_needed():
     assert needed(*start, *newest, assistant("S-100, A-200, B-300 and C-400")) == {"C-400"}
 
 
+def test_a_short_value_of_the_assistants_own_recurs_by_chance():
+    said = "4G costs 3000, the pump 1299, and a cot is 120 cm. Your ticket is TK-55802."
+    assert needed(user("prices?"), assistant(said), user("go on"), assistant(said)) == {"1299", "TK-55802"}
+    assert {"4G", "3000", "120"} < needed(user(said), *FILLER, assistant(said))
+
+
 def test_an_older_result_of_the_same_turn_is_not_among_the_newest():
     steps = [user("go"), calling("a"), result("a", "id P-111"), calling("b"), result("b", "id P-222")]
     assert needed(*steps, assistant("P-111 and P-222")) == {"P-111"}
