@@ -129,7 +129,9 @@ def replay(
         for warning in unused_flags(plan.candidates):
             warn(warning)
         if plan.calls_a_model:
-            confirm(run.expected_calls(logs, plan))
+            from ctxcli.replaying.answers import expected_calls
+
+            confirm(expected_calls(logs, plan))
         result = run.replay_logs(logs, plan)
         reading = {name: getattr(inputs, name) for name in ("format", "encoding", "id", "column", "role")}
         groups = given(shaping, llm if plan.calls_a_model else LlmSettings(), memory, models)

@@ -1,4 +1,4 @@
-"""Has a model answer sampled turns both untrimmed and trimmed."""
+"""Replay's calls to models: what they will cost, and answers to sampled turns, both untrimmed and trimmed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from ctxcli import formats
 from ctxcli.core.transcript import Json, Message, Step, Transcript
 from ctxcli.engine.settings import Settings
 from ctxcli.input.rereadable import Logs
-from ctxcli.llm import NO_ANSWER, Answerer, Tally
+from ctxcli.llm import NO_ANSWER, Answerer, ModelLabeller, ModelSummarizer, Tally
 from ctxcli.replaying.conversation import Conversation, ReplayTurn
 from ctxcli.replaying.plan import MaxTokens, Plan
 from ctxcli.replaying.recommendation import Recommendation
@@ -42,6 +42,28 @@ class Sample(NamedTuple):
     requests: tuple[Json, Json]  # untrimmed, and trimmed
     needed: list[str]
     vocabulary: set[str]
+
+
+def expected_calls(logs: Logs, plan: Plan) -> Tally:
+    """What the replay would spend on model calls, found by a run that makes none."""
+    total = Tally()
+    for tally in logs.each(partial(_dry_run, plan), "Estimating", len(plan.candidates)):
+        total.merge(tally)
+    return total
+
+
+def _dry_run(plan: Plan, transcript: Transcript) -> Tally:
+    tally, settings = Tally(), plan.options
+    if isinstance(settings.summarizer, ModelSummarizer):
+        settings = replace(settings, summarizer=settings.summarizer.dry_run(tally))
+    if isinstance(settings.labeller, ModelLabeller):
+        settings = replace(settings, labeller=settings.labeller.dry_run(tally))
+    plan = replace(plan, options=settings)
+    conversation = Conversation(transcript, plan)
+    for options in plan.candidates:
+        for _ in conversation.requests(options) if options.pipeline.writer or settings.labeller else ():
+            pass
+    return tally
 
 
 def answers(

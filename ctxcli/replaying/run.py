@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ctxcli.core.errors import CtxError
-from ctxcli.core.transcript import Transcript
 from ctxcli.engine.settings import Settings
 from ctxcli.input.rereadable import Logs
-from ctxcli.replaying.conversation import Conversation
 from ctxcli.replaying.plan import Overview, Plan, outline_of
 from ctxcli.replaying.play import play_all
 from ctxcli.replaying.result import Replay
-
-if TYPE_CHECKING:
-    from ctxcli.llm import Tally
 
 
 def with_budget(logs: Logs, plan: Plan) -> Plan:
@@ -55,29 +49,3 @@ def check_expectations(plan: Plan, checked: set[int]) -> None:
             turn = f" with a turn {wanted.turn}" if wanted.turn else ""
             hint = "ctx count --json shows the ids and turns."
             raise CtxError(f"the input has no conversation{name}{turn}", wanted.place, hint)
-
-
-def expected_calls(logs: Logs, plan: Plan) -> "Tally":
-    """What the replay would spend on model calls, found by a run that makes none."""
-    from ctxcli.llm import Tally
-
-    total = Tally()
-    for tally in logs.each(partial(_dry_run, plan), "Estimating", len(plan.candidates)):
-        total.merge(tally)
-    return total
-
-
-def _dry_run(plan: Plan, transcript: Transcript) -> "Tally":
-    from ctxcli.llm import ModelLabeller, ModelSummarizer, Tally
-
-    tally, settings = Tally(), plan.options
-    if isinstance(settings.summarizer, ModelSummarizer):
-        settings = replace(settings, summarizer=settings.summarizer.dry_run(tally))
-    if isinstance(settings.labeller, ModelLabeller):
-        settings = replace(settings, labeller=settings.labeller.dry_run(tally))
-    plan = replace(plan, options=settings)
-    conversation = Conversation(transcript, plan)
-    for options in plan.candidates:
-        for _ in conversation.requests(options) if options.pipeline.writer or settings.labeller else ():
-            pass
-    return tally

@@ -15,6 +15,7 @@ from ctxcli.report.safe import excerpt, printable
 from ctxcli.report.wording import name_of, some
 
 Cells = dict[str, str]  # one line of a table, by heading; a heading that starts with ">" is of figures
+Answer = tuple[str, dict[str, tuple[str, str]]]  # a title; and for each side, its text and the facts only it has
 
 _FEW_FACTS, _GOOD_RETENTION = 20, 0.9
 _MEANINGS = {
@@ -36,11 +37,6 @@ class Line(NamedTuple):
 
     rows: list[int]
     cells: Cells
-
-
-class Answer(NamedTuple):
-    title: str
-    sides: dict[str, tuple[str, str]]  # by who answered: the text, and the facts that only it has
 
 
 @dataclass(frozen=True)
@@ -252,7 +248,7 @@ def _answers(result: Replay) -> list[Answer]:
         return printable(text), printable(f"Only here: {', '.join(facts) or 'nothing'}")
 
     return [
-        Answer(
+        (
             f"{name_of(result.headings[one.conversation])}, turn {one.turn}: {excerpt(one.question, 200)}",
             {
                 "untrimmed": side(one.untrimmed, one.only_untrimmed),

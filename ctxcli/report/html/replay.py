@@ -1,7 +1,6 @@
 """The page of `ctx replay`."""
 
 from collections.abc import Sequence
-from html import escape
 from pathlib import Path, PurePath
 
 from ctxcli.core.transcript import Json
@@ -37,7 +36,7 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
         forgotten=[(at, fact) for at, one in enumerate(shown) for fact in one.played[best].row.lost],
         data={
             "best": best,
-            "lines": [_point(result, line, summary.labels) for line in summary.lines],
+            "lines": [_point(result, line) for line in summary.lines],
             "labels": summary.labels,
             "budgets": [row.max_tokens for row in result.rows],
             "priced": result.recommendation.priced,
@@ -49,13 +48,12 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
     )
 
 
-def _point(result: Replay, line: Line, labels: Sequence[str]) -> Json:
+def _point(result: Replay, line: Line) -> Json:
     """A line of the table, which is also a point of the chart."""
     row, advice = result.rows[line.rows[0]], result.recommendation
     chosen = advice.choice in line.rows
     return line._asdict() | {
         "chosen": chosen,
-        "hover": escape(f"{labels[line.rows[0]]}: score {line.cells['>score']}", quote=False),  # Plotly reads HTML
         "symbol": "■" if not row.trims else "◆" if row.stable else "●",
         "rank": "best" if chosen and advice.worthwhile else "unbeaten" if line.rows[0] in advice.unbeaten else "beaten",
         "spent": advice.spent(row),

@@ -46,7 +46,7 @@ function drawFrontier(row) {
     color: data.lines.map((line) => colour(line.rank)),
     symbol: data.lines.map((line) => SYMBOLS[line.symbol]),
   };
-  const points = { x, y, marker, text: data.lines.map((line) => line.hover), hoverinfo: "text", mode: "markers", cliponaxis: false };
+  const points = { x, y, marker, text: data.lines.map((line) => `${hoverText(data.labels[line.rows[0]])}<br>score ${line.cells[">score"]}`), hoverinfo: "text", mode: "markers", cliponaxis: false };
   return draw("frontier", [points], {
     xaxis: data.priced ? moneyAxis(2, { range }) : axis("tokens sent", { range, tickformat: "~s" }),
     yaxis: axis(data.kept, { range: [lowest, 1 + (1 - lowest) / 20], tickformat: ".0%", nticks: 6 }),
