@@ -21,7 +21,11 @@ RULE = "Never rename anything in this folder without running make golden-7731."
 ANSWER = "All modules are reviewed."
 READS = 40
 _OUTPUT_TOKENS, _LOOK_BACK, _MOST_MARKS = 60, 20, 4
-_REFERENCE = re.compile(r"\[ctx (?:masked|cut) [^\]]*ref:([0-9a-f]{8})")
+# After its script, the model fetches a step that was dropped, and then a result that was shortened.
+_REFERENCES = (
+    r"Fetch any ref with ctx_show.*?\.py\W+ref:([0-9a-f]{8})",
+    r"\[ctx (?:masked|cut) [^\]]*fetch with ctx_show ref:([0-9a-f]{8})",
+)
 
 
 class Refused(Exception):
@@ -84,13 +88,13 @@ class Model:
     report: object = REPORT
     turns: list = field(default_factory=list)  # of the main conversation
     refused: list = field(default_factory=list)
-    fetched_whole: bool = False
+    fetched_whole: list = field(default_factory=list)
     dollars: float = 0
     untrimmed_dollars: float = 0
 
     def __post_init__(self):
         self._caches, self._untrimmed, self._last, self._results, self._step = {}, [], [], [], 0
-        self._catalog = Catalog(Config())
+        self._catalog, self._is_fetching = Catalog(Config()), False
 
     def answer(self, api, name, blocks):
         """The call to make or the text to say, the signature for its thinking, and the usage."""
@@ -116,14 +120,16 @@ class Model:
         )
         newest = next((block.result for block in reversed(blocks) if block.answers), "")
         step, self._step = self._step, self._step + 1
-        if step == len(self.script) + 1:
+        if self._is_fetching:
             gone = set(self._results) - {block.result for block in self._last}
-            self.fetched_whole = any(len(result) > 1000 and result.strip() in newest for result in gone)
+            self.fetched_whole.append(any(len(result) > 1000 and result.strip() in newest for result in gone))
         self._last, self._results = blocks, [*self._results, newest]
         if step < len(self.script):
             return self.script[step], signature, usage
-        if step == len(self.script) and (references := _REFERENCE.findall(shown)):
-            return (self.fetch, {"ref": references[-1]}), signature, usage
+        wanted = _REFERENCES[step - len(self.script) :]
+        self._is_fetching = bool(wanted and (found := re.search(wanted[0], shown)))
+        if self._is_fetching:
+            return (self.fetch, {"ref": found[1]}), signature, usage
         return ANSWER, signature, usage
 
     def _follow(self, blocks):

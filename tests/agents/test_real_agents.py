@@ -47,7 +47,9 @@ def test_a_long_session_is_cut_loses_nothing_and_is_priced_as_the_provider_did(a
     between_cuts = [turn for turn in turns[1:] if not turn["is_cut"]]
     assert len(turns) > READS and 1 <= len(turns) - 1 - len(between_cuts) <= len(turns) / 6
     assert all(turn["unread"] == turn["new"] for turn in between_cuts)
-    assert run["fetched_whole"]
+    assert all(turn["has_last_thinking"] for turn in between_cuts)
+    assert all(turn["has_rule"] and turn["has_report"] for turn in turns[5:])  # the first steps bring them
+    assert run["fetched_whole"] == [True, True]
 
     printed = re.search(r"billed \$([\d.]+), untrimmed \$[\d.]+, saved \$([\d.]+)", run["err"].splitlines()[-1])
     assert float(printed[1]) == pytest.approx(run["dollars"], rel=0.01)
