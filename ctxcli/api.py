@@ -133,7 +133,7 @@ def show(ref: str, messages: Messages) -> str:
 
     Raises `CtxError` with status 1 if nothing in it has this reference.
     """
-    from ctxcli.core.references import find_original, not_found, parse_reference
+    from ctxcli.core.markers import find_original, not_found, parse_reference
 
     digits = parse_reference(ref)
     if (original := find_original(digits, _read(messages))) is None:

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from ctxcli.core.config import Config
 from ctxcli.core.declaration import refuse_unknown
-from ctxcli.core.envelope import Envelope
 from ctxcli.core.errors import CtxError, Warn, log_warning, unknown_name
 from ctxcli.core.files import read_text
 from ctxcli.core.jsonio import loads
-from ctxcli.core.transcript import Transcript
+from ctxcli.core.transcript import Envelope, Transcript
 from ctxcli.engine.agent.tools import tool_table
 from ctxcli.engine.request import OutputOptions, RequestWriter, TrimResult
 from ctxcli.engine.settings import Passage, Settings

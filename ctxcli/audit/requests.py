@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ctxcli.core.envelope import Envelope, Tool
 from ctxcli.core.prefixes import shared_prefix
-from ctxcli.core.transcript import Message, Step
+from ctxcli.core.transcript import Envelope, Message, Step, Tool
 from ctxcli.core.usage import Usage
 from ctxcli.counting.result import Turn
 from ctxcli.pricing import Model

@@ -7,8 +7,7 @@ from itertools import accumulate, pairwise
 
 from ctxcli.audit.requests import Context
 from ctxcli.audit.result import Audit, Cases, Example, ToolCost
-from ctxcli.core.envelope import Envelope, Tool
-from ctxcli.core.transcript import Call, Heading
+from ctxcli.core.transcript import Call, Envelope, Heading, Tool
 from ctxcli.core.usage import Usage
 from ctxcli.counting.billing import Billing
 from ctxcli.tokens import meter_for

@@ -35,7 +35,7 @@ def audit(
     """
     source = source_of(reading, paths, join=True)
     from ctxcli.audit.logs import audit_logs
-    from ctxcli.counting.span import TimeSpan
+    from ctxcli.counting.groups import TimeSpan
     from ctxcli.input.rereadable import open_logs
     from ctxcli.report.audit import print_audit, summary_of, write_audit_page
     from ctxcli.report.terminal import console

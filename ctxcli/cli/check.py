@@ -35,7 +35,7 @@ def check(
       ctx trim chat.jsonl --max-tokens 4000 | ctx check
       ctx check logs/ --json | jq -r 'select(.ok | not) | .id'
     """
-    from ctxcli.check.requests import check_transcript
+    from ctxcli.check import check_transcript
     from ctxcli.input.batch import each
     from ctxcli.pricing import Catalog
     from ctxcli.report.check import Summary, problem_lines

@@ -17,10 +17,9 @@ from ctxcli.settings import BillingSettings, InputSettings, ModelSettings, TimeS
 
 if TYPE_CHECKING:
     from ctxcli.core.transcript import Json
-    from ctxcli.counting.groups import Groups
+    from ctxcli.counting.groups import Groups, TimeSpan
     from ctxcli.counting.job import Counted
     from ctxcli.counting.result import Count
-    from ctxcli.counting.span import TimeSpan
     from ctxcli.report.count_summary import ByConversation, ByGroup
 
 Style = Literal["table", "json", "csv"]
@@ -80,9 +79,8 @@ def count(
     if total and by:
         raise CtxError("--total and --by cannot be used together", hint="The table of --by ends with the total.")
     source = source_of(reading, paths, join=True)
-    from ctxcli.counting.groups import Groups, keys_named
+    from ctxcli.counting.groups import Groups, TimeSpan, keys_named
     from ctxcli.counting.job import CountJob, count_logs
-    from ctxcli.counting.span import TimeSpan
 
     names = tuple(dict.fromkeys(models or [])) or (None,)
     groups = Groups(keys_named([*by, "model"] if by and len(names) > 1 else by or []))

@@ -9,7 +9,7 @@ import typer
 from ctxcli.cli.command import AsJson, MemoryPlace, UserId, command
 from ctxcli.cli.output import print_json, tell, warn
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.report.safe import printable
+from ctxcli.report.figures import printable
 
 if TYPE_CHECKING:
     from ctxcli.memory import Store

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from decimal import Decimal
 
-from ctxcli.report.safe import printable, spreadsheet_cell
+from ctxcli.report.figures import printable, spreadsheet_cell
 
 _MOST_KEPT = 50
 warnings_given: list[str] = []  # by the running command, for its page

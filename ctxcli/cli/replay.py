@@ -178,7 +178,7 @@ def replay(
 
 def _as_saved(compare: CompareFlags, before: "SavedReplay", gate: GateFlags, config: Config) -> CompareFlags:
     """What the user leaves out is as it was, or the two runs could not be compared."""
-    from ctxcli.engine.plugins import is_import_path
+    from ctxcli.engine.stage import is_import_path
 
     was = before.settings
     if not compare.strategy and any(is_import_path(n) and n not in config.strategies for n in was.strategies):

@@ -10,7 +10,7 @@ import typer
 from ctxcli.cli.command import Paths, command
 from ctxcli.cli.output import warn
 from ctxcli.cli.reading import source_of
-from ctxcli.report.safe import printable
+from ctxcli.report.figures import printable
 from ctxcli.settings import InputSettings
 
 
@@ -30,7 +30,7 @@ def show(
       ctx show 3fa9c2d1 run.jsonl
       ctx show 3fa9c2d1 --app claude-code | less
     """
-    from ctxcli.core.references import not_found, parse_reference
+    from ctxcli.core.markers import not_found, parse_reference
 
     digits = parse_reference(ref)
     original = original_in(paths, inputs, digits)
@@ -44,7 +44,7 @@ def show(
 
 def original_in(paths: list[str] | None, inputs: InputSettings, digits: str) -> str | None:
     """The first text in these logs that has the reference."""
-    from ctxcli.core.references import find_original
+    from ctxcli.core.markers import find_original
     from ctxcli.input.batch import each
 
     found = each(partial(find_original, digits), replace(source_of(inputs, paths, join=False), longest_only=True), warn)

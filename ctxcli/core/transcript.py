@@ -10,8 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from ctxcli.core.envelope import Envelope
-from ctxcli.core.usage import SessionCost, Usage
+from ctxcli.core.usage import SessionCost, Terms, Usage
+
+Api = Literal["chat", "responses", "anthropic", "gemini", "bedrock", "ai-sdk", "pydantic-ai"]
+ToolChoice = Literal["auto", "none", "required"]
+CacheMarks = Literal["system", "messages", "both"]
 
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
@@ -20,6 +23,41 @@ SYNTHETIC = "ctx:"  # starts the neutral id of a call that has none in the log
 _TITLE_CHARS = 80
 # Agents put tagged blocks and a folder's rules in the user's turn.
 _ADDED_BY_AGENT = re.compile(r"\s*(?:<([a-z][\w-]*[_-][\w-]*)[ >].*?</\1>|# AGENTS\.md instructions.*)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A function the model may call, or the schema that its answer must follow."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] | None = None
+    strict: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    api: Api = "chat"
+    tools: tuple[Tool, ...] = ()
+    system: tuple[str, ...] = ()  # a prompt that the caller sends apart, so it is counted and never written
+    max_output: int | None = None
+    continues: bool = False  # earlier turns live on the server, so a leading result needs no call here
+    truncates_itself: bool = False  # the provider is asked to drop what does not fit
+    drops_stale_thinking: bool = False  # the provider is asked to discard invalid thinking blocks itself
+    hosted_tools: tuple[str, ...] = ()  # tools that the provider defines and words itself, such as web search
+    offers_fetch: bool = False  # `ctx_show` is among the tools, or the deferred ones
+    tool_choice: ToolChoice = "auto"
+    forced_tool: str | None = None
+    parallel_calls: bool = True
+    output_schema: Tool | None = None
+    thinking: Literal["enabled", "adaptive"] | None = None
+    task_budget: bool = False  # the model is told how many tokens the whole task may take
+    replays_reasoning: bool | None = None  # whether earlier turns' reasoning is sent again; None leaves it to the model
+    cache_marks: CacheMarks | None = None  # where the request has cache breakpoints; tools count as system
+    cache_long_lived: bool = False  # it asks for the provider's longer cache lifetime
+    cache_in_memory: bool = False  # it asks OpenAI for minutes in place of a day
+    cache_explicit: bool = False  # it switches off the caching that the provider does unasked
+    price_terms: Terms = ()  # the service tier, speed and region that it asks for
 
 
 @dataclass(frozen=True, slots=True)

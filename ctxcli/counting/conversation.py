@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from ctxcli.core.transcript import Message, Step, Transcript, call_label, is_turn, second_results
 from ctxcli.counting.billing import Billing
+from ctxcli.counting.groups import TimeSpan
 from ctxcli.counting.result import Bill, Count, Jump, Large, Totals, Turn
-from ctxcli.counting.span import TimeSpan
 from ctxcli.tokens.framing import parsed, result_name
 
 _LARGEST = 8

@@ -6,13 +6,11 @@ from itertools import chain
 
 from ctxcli.core.errors import Warn, WarnOnce
 from ctxcli.core.transcript import Heading, Transcript
-from ctxcli.counting.billing import Billing
+from ctxcli.counting.billing import Billing, CostDifferences, StatedCost, stated_costs
 from ctxcli.counting.conversation import bill_of, full_count
-from ctxcli.counting.groups import Group, Spend, grouped
+from ctxcli.counting.groups import Group, Spend, TimeSpan, grouped
 from ctxcli.counting.quick_sums import bill_of_ledger, map_ledgers
 from ctxcli.counting.result import Bill, Count, Totals
-from ctxcli.counting.span import TimeSpan
-from ctxcli.counting.stated import CostDifferences, StatedCost, stated_costs
 from ctxcli.formats.apps.ledger import AgentLedger
 from ctxcli.input.batch import Source, each
 from ctxcli.input.repeats import BilledResponses

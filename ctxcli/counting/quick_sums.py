@@ -13,8 +13,8 @@ from ctxcli.core.transcript import title_from
 from ctxcli.core.usage import Usage
 from ctxcli.core.zones import in_zones
 from ctxcli.counting.billing import charges_of
+from ctxcli.counting.groups import TimeSpan
 from ctxcli.counting.result import Bill, Charge, Totals, Turn
-from ctxcli.counting.span import TimeSpan
 from ctxcli.formats.apps.ledger import AgentLedger, BilledIds, PlainTokens, Response, as_usage
 from ctxcli.formats.registry import AGENTS, agent_of
 from ctxcli.input.batch import usable_cores

@@ -11,8 +11,7 @@ from itertools import takewhile
 from ctxcli.core.markers import Note, note_kind
 from ctxcli.core.transcript import Step
 from ctxcli.engine.apply import apply
-from ctxcli.engine.changes import ChangeLog
-from ctxcli.engine.edits import AddNote, Edit, Extend
+from ctxcli.engine.edits import AddNote, ChangeLog, Edit, Extend
 from ctxcli.engine.items import ItemKind
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.memory import MEMORY_TOKENS, memory_note

@@ -7,8 +7,7 @@ from itertools import pairwise, takewhile
 
 from ctxcli.core.markers import Note
 from ctxcli.core.transcript import Message, Step
-from ctxcli.engine.changes import Action, Change, ChangeLog
-from ctxcli.engine.edits import AddNote, Drop, Edit, Extend, Hold, Merge, Report, Shorten
+from ctxcli.engine.edits import Action, AddNote, Change, ChangeLog, Drop, Edit, Extend, Hold, Merge, Report, Shorten
 from ctxcli.engine.items import Item, ItemKind, tokens_of
 from ctxcli.engine.view import View
 

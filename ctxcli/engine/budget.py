@@ -9,8 +9,7 @@ from ctxcli.core.transcript import Transcript
 from ctxcli.engine.settings import Settings
 from ctxcli.pricing import Model
 from ctxcli.tokens import requests_in
-from ctxcli.tokens.calibration import calibration_of
-from ctxcli.tokens.meter import Meter
+from ctxcli.tokens.meter import Meter, calibration_of
 
 RECENT_BILLS = 50
 _RESERVED_OUTPUT = 2000

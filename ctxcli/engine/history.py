@@ -7,11 +7,9 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from ctxcli.core.envelope import Envelope
-from ctxcli.core.markers import HOW_TO_FETCH
+from ctxcli.core.markers import HOW_TO_FETCH, reference
 from ctxcli.core.prefixes import shared_prefix
-from ctxcli.core.references import reference
-from ctxcli.core.transcript import is_turn
+from ctxcli.core.transcript import Envelope, is_turn
 from ctxcli.engine.agent.actions import Action, actions_in, pointed_at
 from ctxcli.engine.agent.tools import ToolTable, command_in
 from ctxcli.engine.items import Item, ItemKind

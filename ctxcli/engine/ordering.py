@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ctxcli.core.transcript import Step
-from ctxcli.engine.changes import Change, ChangeLog
+from ctxcli.engine.edits import Change, ChangeLog
 from ctxcli.tokens.meter import Meter
 
 ORDER = "order"  # its name in a strategy and in a change log

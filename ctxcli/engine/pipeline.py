@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING
 from ctxcli.core.markers import HEADINGS, Note
 from ctxcli.engine.apply import apply
 from ctxcli.engine.backstop import BACKSTOP, oldest_first
-from ctxcli.engine.changes import ChangeLog
-from ctxcli.engine.edits import AddNote, Drop, Edit
+from ctxcli.engine.edits import AddNote, ChangeLog, Drop, Edit
 from ctxcli.engine.notes.layout import Line, heading, render
-from ctxcli.engine.plugins import running
-from ctxcli.engine.stage import Stage
+from ctxcli.engine.stage import Stage, running
 from ctxcli.engine.view import View
 
 if TYPE_CHECKING:

@@ -9,11 +9,9 @@ from ctxcli import formats
 from ctxcli.core.markers import CUT, Note, note_of
 from ctxcli.core.transcript import Step
 from ctxcli.engine.apply import apply
-from ctxcli.engine.backstop import BACKSTOP, oldest_first
-from ctxcli.engine.changes import Change, ChangeLog, TrimmedSteps
-from ctxcli.engine.edits import Edit, Shorten
+from ctxcli.engine.backstop import BACKSTOP, oldest_first, shortened, slots, squeeze
+from ctxcli.engine.edits import Change, ChangeLog, Edit, Shorten, TrimmedSteps
 from ctxcli.engine.items import Item, ItemKind, tokens_of
-from ctxcli.engine.squeeze import shortened, slots, squeeze
 from ctxcli.engine.view import View
 from ctxcli.formats.finding import Repair, Request
 from ctxcli.formats.registry import api_format_of

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ctxcli import formats
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.transcript import Step, Transcript
-from ctxcli.engine.changes import Change, TrimmedSteps, cannot_fit
+from ctxcli.engine.edits import Change, TrimmedSteps, cannot_fit
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.session import Session
 from ctxcli.engine.settings import Settings

@@ -13,7 +13,7 @@ from ctxcli.core.prefixes import shared_prefix
 from ctxcli.core.transcript import Step, Transcript
 from ctxcli.engine.additions import with_additions, without_earlier_additions
 from ctxcli.engine.budget import RECENT_BILLS, Budget
-from ctxcli.engine.changes import Change, ChangeLog, TrimmedSteps
+from ctxcli.engine.edits import Change, ChangeLog, TrimmedSteps
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item
 from ctxcli.engine.memo import Memo

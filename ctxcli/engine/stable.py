@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 from ctxcli.engine.additions import allowance, prompt_of, reminder_tokens
 from ctxcli.engine.apply import apply
-from ctxcli.engine.changes import ChangeLog
 from ctxcli.engine.cut_sizes import CutSizes
+from ctxcli.engine.edits import ChangeLog
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item, tokens_of
 from ctxcli.engine.notes.writing import recall_note
 from ctxcli.engine.pipeline import prepared, run_stages
-from ctxcli.engine.plugins import running
 from ctxcli.engine.settings import Settings
-from ctxcli.engine.stage import Stage
+from ctxcli.engine.stage import Stage, running
 from ctxcli.engine.view import View, view_of
 from ctxcli.pricing import Model
 

@@ -9,20 +9,17 @@ from ctxcli.core.config import Config
 from ctxcli.core.declaration import checked
 from ctxcli.core.errors import CtxError, Warn, unknown_name
 from ctxcli.engine.pipeline import Pipeline
-from ctxcli.engine.plugins import import_stage, installed, is_import_path, stage_class
 from ctxcli.engine.settings import Settings
-from ctxcli.engine.stage import Stage
+from ctxcli.engine.stage import Stage, import_stage, installed, is_import_path, stage_class
 from ctxcli.engine.stages.agent import Agent, KeepTask
 from ctxcli.engine.stages.balance import Balance
-from ctxcli.engine.stages.clip import Clip
 from ctxcli.engine.stages.docs import Docs
 from ctxcli.engine.stages.facts import Facts
 from ctxcli.engine.stages.fixed import Order, Pin, Tokens
 from ctxcli.engine.stages.importance import Importance
-from ctxcli.engine.stages.mask import Mask
-from ctxcli.engine.stages.merge import MergeRuns
 from ctxcli.engine.stages.relevance import Relevance
 from ctxcli.engine.stages.roles import Roles
+from ctxcli.engine.stages.shortening import Clip, Mask, MergeRuns
 from ctxcli.engine.stages.summary import Summary
 from ctxcli.engine.stages.tiered import Tiered
 from ctxcli.engine.stages.window import Window

@@ -13,7 +13,7 @@ from ctxcli.core.markers import Note
 from ctxcli.core.prefixes import shared_prefix
 from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.apply import with_step
-from ctxcli.engine.changes import Change, ChangeLog
+from ctxcli.engine.edits import Change, ChangeLog
 from ctxcli.engine.history import History
 from ctxcli.engine.items import Item
 from ctxcli.engine.memo import Memo

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from ctxcli.core.envelope import CacheMarks, Envelope, Tool, ToolChoice
 from ctxcli.core.errors import CtxError
-from ctxcli.core.transcript import Json
+from ctxcli.core.transcript import CacheMarks, Envelope, Json, Tool, ToolChoice
 from ctxcli.formats.fields import field_names
 from ctxcli.formats.format import ApiFormat
 from ctxcli.formats.show_tool import is_show_tool

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from ctxcli.core.envelope import Api
-from ctxcli.core.transcript import Json, Message, Transcript
+from ctxcli.core.transcript import Api, Json, Message, Transcript
 from ctxcli.formats.apps.ledger import AgentLedger
 from ctxcli.formats.entries import LOG_KEYS, Converted, Entries
 from ctxcli.formats.finding import Rule

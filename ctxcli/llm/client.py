@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
 from ctxcli.core.config import TIMEOUT_SECONDS, Config
-from ctxcli.core.envelope import Envelope
 from ctxcli.core.errors import CtxError, Status, Warn, WarnOnce
 from ctxcli.core.jsonio import dumps
-from ctxcli.core.transcript import Json
+from ctxcli.core.transcript import Envelope, Json
 from ctxcli.core.usage import Usage
 from ctxcli.llm.cache import ReplyCache
 from ctxcli.llm.endpoint import OPENAI_URL, Endpoint, Reply, Unavailable, Unusable

@@ -7,9 +7,8 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
-from ctxcli.core.envelope import Envelope
 from ctxcli.core.prefixes import shared_prefix
-from ctxcli.core.transcript import Message, Step, Transcript
+from ctxcli.core.transcript import Envelope, Message, Step, Transcript
 from ctxcli.core.usage import Usage
 from ctxcli.pricing.families import CacheRule, cache_rule
 from ctxcli.pricing.model import Model

@@ -18,7 +18,7 @@ from ctxcli.core.errors import CtxError
 from ctxcli.core.files import atomic_write, read_text
 from ctxcli.core.jsonio import dumps, loads
 from ctxcli.core.transcript import Json
-from ctxcli.engine.plugins import is_import_path
+from ctxcli.engine.stage import is_import_path
 from ctxcli.engine.strategies import find_strategy
 from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.result import Replay

@@ -11,7 +11,7 @@ from ctxcli.core.transcript import Message, Step, Transcript
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import message_numbers
 from ctxcli.counting.result import Turn as BilledTurn
-from ctxcli.engine.changes import Change, ChangeLog, TrimmedSteps
+from ctxcli.engine.edits import Change, ChangeLog, TrimmedSteps
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.services import Summarizer, SummaryRequest, WrittenSummary
 from ctxcli.engine.session import Session

@@ -13,7 +13,7 @@ from ctxcli.core.transcript import Step
 from ctxcli.core.usage import Usage
 from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of
-from ctxcli.engine.changes import TrimmedSteps
+from ctxcli.engine.edits import TrimmedSteps
 from ctxcli.pricing import Model
 from ctxcli.pricing.cache import Block, blocks_of, cache_for
 from ctxcli.replaying.conversation import Conversation, ReplayTurn

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from ctxcli.core.transcript import Message, Step
-from ctxcli.engine.changes import Change
+from ctxcli.engine.edits import Change
 from ctxcli.replaying.conversation import Conversation, Stretch
 from ctxcli.replaying.trimmed_turn import Fate, TrimmedTurn, fate_of_sent, spoken
 

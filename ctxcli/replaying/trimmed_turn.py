@@ -9,7 +9,7 @@ from typing import Literal
 from ctxcli import formats
 from ctxcli.core.markers import Note
 from ctxcli.core.transcript import Json, Message, Step
-from ctxcli.engine.changes import Change, TrimmedSteps
+from ctxcli.engine.edits import Change, TrimmedSteps
 from ctxcli.replaying.conversation import Conversation, ReplayTurn, lasts
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import LostFact, StageFigures

@@ -12,8 +12,7 @@ from rich.text import Text
 from ctxcli.audit.result import Audit, Change, Finding, FindingKind, ToolCost
 from ctxcli.core.transcript import Heading
 from ctxcli.pricing.rates import Cost
-from ctxcli.report.figures import counted, decimals, money, number, percent, short
-from ctxcli.report.safe import excerpt, printable, tail
+from ctxcli.report.figures import counted, decimals, excerpt, money, number, percent, printable, short, tail
 from ctxcli.report.terminal import labelled, table
 from ctxcli.report.wording import cost_line, name_of, split_line, tokens_line
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from ctxcli.check.requests import Problem, Verdict
-from ctxcli.report.figures import counted
-from ctxcli.report.safe import printable
+from ctxcli.check import Problem, Verdict
+from ctxcli.report.figures import counted, printable
 
 _SHOWN = 3  # of each rule in one conversation
 _STYLES = {"error": "bold red", "warning": "yellow"}

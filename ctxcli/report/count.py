@@ -10,10 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from ctxcli.counting.result import Count, Turn
-from ctxcli.report.count_detail import facts_of, source_of
-from ctxcli.report.count_summary import Row, Summary, Table
-from ctxcli.report.figures import decimals, money, number, percent, seconds, signed
-from ctxcli.report.safe import excerpt
+from ctxcli.report.count_summary import Row, Summary, Table, facts_of, source_of
+from ctxcli.report.figures import decimals, excerpt, money, number, percent, seconds, signed
 from ctxcli.report.terminal import LABEL_WIDTH, labelled, line_chart, table
 
 _MOST_TURNS, _GROUPED_ROWS = 40, 25  # beyond the first, a row stands for several turns

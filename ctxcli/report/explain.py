@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from ctxcli.core.transcript import Message
-from ctxcli.engine.changes import Change
+from ctxcli.engine.edits import Change
 from ctxcli.engine.request import TrimResult
-from ctxcli.report.safe import excerpt, printable
+from ctxcli.report.figures import excerpt, printable
 
 _LISTED = 12  # messages shown for one reason
 

@@ -10,8 +10,7 @@ from ctxcli.counting.billing import Workload
 from ctxcli.pricing import Model
 from ctxcli.pricing.families import CHECKED, cache_rule
 from ctxcli.pricing.rates import Rates
-from ctxcli.report.figures import counted, decimals, money, number, percent, price, short
-from ctxcli.report.safe import printable
+from ctxcli.report.figures import counted, decimals, money, number, percent, price, printable, short
 from ctxcli.report.terminal import labelled, table
 
 

@@ -10,9 +10,8 @@ from rich.console import Console
 from ctxcli.core.transcript import Json
 from ctxcli.replaying.result import CAVEAT, Replay
 from ctxcli.replaying.rows import LostFact
-from ctxcli.report.figures import counted
+from ctxcli.report.figures import counted, excerpt, printable
 from ctxcli.report.replay_summary import Cells, Summary, summarise
-from ctxcli.report.safe import excerpt, printable
 from ctxcli.report.terminal import console, line_chart, table
 from ctxcli.report.wording import name_of
 

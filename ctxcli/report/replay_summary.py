@@ -10,8 +10,7 @@ from ctxcli.replaying.baseline import Difference
 from ctxcli.replaying.plan import MaxTokens
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Figures, Row
-from ctxcli.report.figures import counted, decimals, money
-from ctxcli.report.safe import excerpt, printable
+from ctxcli.report.figures import counted, decimals, excerpt, money, printable
 from ctxcli.report.wording import name_of, some
 
 Cells = dict[str, str]  # one line of a table, by heading; a heading that starts with ">" is of figures

@@ -8,7 +8,7 @@ from typing import Any
 
 from ctxcli.engine.stage import Stage
 from ctxcli.engine.strategies import Strategy, stage_entry
-from ctxcli.report.safe import printable
+from ctxcli.report.figures import printable
 from ctxcli.report.terminal import console, table
 
 

@@ -9,8 +9,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from ctxcli.report.figures import short
-from ctxcli.report.safe import printable
+from ctxcli.report.figures import printable, short
 
 LABEL_WIDTH = 10
 _WIDTH_IN_A_PIPE = 120

@@ -10,9 +10,8 @@ from ctxcli.core.transcript import Json
 from ctxcli.engine.strategies import stage_entry
 from ctxcli.replaying.result import CAVEAT, VERSION, Replay
 from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
-from ctxcli.report.figures import counted, money, price
+from ctxcli.report.figures import counted, excerpt, money, price
 from ctxcli.report.replay_summary import against, dearer_models, label, model_names, price_warnings, share, too_small
-from ctxcli.report.safe import excerpt
 from ctxcli.settings import is_setting
 
 _NAME = "tuned"

@@ -8,8 +8,7 @@ from ctxcli.core.zones import local_day
 from ctxcli.counting.groups import Spend
 from ctxcli.counting.result import Totals
 from ctxcli.pricing.rates import Cost
-from ctxcli.report.figures import counted, decimals, money, number, percent
-from ctxcli.report.safe import excerpt, tail
+from ctxcli.report.figures import counted, decimals, excerpt, money, number, percent, tail
 
 COST_PARTS = ("new input", "cache read", "cache write", "output", "other")  # in the order of `Cost`
 

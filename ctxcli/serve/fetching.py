@@ -9,7 +9,7 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.core.references import parse_reference
+from ctxcli.core.markers import parse_reference
 from ctxcli.formats.show_tool import show_tool_for
 from ctxcli.serve.apis import Body
 from ctxcli.serve.guards import TOKEN_HEADER

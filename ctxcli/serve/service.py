@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.jsonio import dumps, loads
-from ctxcli.core.references import find_original
+from ctxcli.core.markers import find_original
 from ctxcli.core.transcript import Json, Step
 from ctxcli.core.usage import Usage
 from ctxcli.engine.request import TrimResult

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ctxcli.core.envelope import Envelope
-from ctxcli.core.transcript import Message, Step
+from ctxcli.core.transcript import Envelope, Message, Step
 from ctxcli.pricing.families import Family
 from ctxcli.tokens.framing import CountText, Layout, compact, parsed, result_name, spaced
 from ctxcli.tokens.tokenizer import BuiltIn

@@ -9,10 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ctxcli.core.envelope import Envelope
 from ctxcli.core.errors import CtxError, Status, missing_extra
 from ctxcli.core.files import read_text
-from ctxcli.core.transcript import Message, Step
+from ctxcli.core.transcript import Envelope, Message, Step
 from ctxcli.tokens.framing import CountText, Layout, parsed, spaced
 from ctxcli.tokens.tokenizer import Tokenizer, download_refused, well_formed
 

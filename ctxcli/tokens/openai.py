@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ctxcli.core.envelope import Envelope, Tool
-from ctxcli.core.transcript import Call, Message, Step
+from ctxcli.core.transcript import Call, Envelope, Message, Step, Tool
 from ctxcli.pricing.families import Family
 from ctxcli.tokens.framing import CountText, Layout, compact, parsed, result_name
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxcli.audit import trimming
+from ctxcli.audit import logs
 from tests.builders import SAMPLES, assistant, calling, jsonl, result, system, user
 
 START = 1_780_000_000
@@ -288,7 +288,7 @@ def test_a_large_input_is_sampled_and_the_saving_scaled_up(ctx, audit, monkeypat
 
     log = jsonl(map(talk, range(60)))
     exact = audit(log)["changes"][0]["saving_usd"]
-    monkeypatch.setattr(trimming, "MOST_REPLAYED", 30 * 8)
+    monkeypatch.setattr(logs, "MOST_REPLAYED", 30 * 8)
     assert audit(log)["changes"][0]["saving_usd"] == pytest.approx(exact, rel=0.02)
     assert "estimated from 30 conversations" in " ".join(ctx("audit", stdin=log).out.split())
 

@@ -17,7 +17,7 @@ from ctxcli.formats.usage import read_usage
 from ctxcli.pricing import Catalog, price_list
 from ctxcli.pricing.families import family_of
 from ctxcli.pricing.rates import period_at
-from ctxcli.tokens.images import media_tokens
+from ctxcli.tokens.framing import media_tokens
 from tests.builders import assistant, system, user
 
 MOMENTS = [datetime(*day, tzinfo=UTC) for day in ((2025, 3, 1, 2), (2026, 9, 1, 20), (2026, 12, 20, 9))]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ctxcli.check.requests import check_transcript
+from ctxcli.check import check_transcript
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import is_turn
 from ctxcli.formats import read_value, write

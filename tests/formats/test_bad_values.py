@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ctxcli.check.requests import check_transcript
+from ctxcli.check import check_transcript
 from ctxcli.core import jsonio
 from ctxcli.core.errors import CtxError
 from ctxcli.formats import read_value, write

@@ -10,7 +10,7 @@ from itertools import chain
 import pytest
 
 import ctxcli
-from ctxcli.check.requests import check_transcript
+from ctxcli.check import check_transcript
 from ctxcli.core.transcript import Step, is_turn
 from ctxcli.formats import read_value, write
 from ctxcli.pricing import Catalog

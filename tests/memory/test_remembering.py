@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ctxcli
-from ctxcli.memory import keeping, open_store, show
+from ctxcli.memory import open_store, remembering, show
 from tests.builders import assistant, user
 
 
@@ -198,14 +198,14 @@ def test_a_long_conversation_stays_bounded_and_keeps_its_first_order():
 
 
 def test_many_conversations_stay_bounded_and_the_question_finds_its_fact(monkeypatch):
-    monkeypatch.setattr(keeping, "USER_FACT_TOKENS", 600)
-    monkeypatch.setattr(keeping, "CONVERSATIONS", 20)
+    monkeypatch.setattr(remembering, "USER_FACT_TOKENS", 600)
+    monkeypatch.setattr(remembering, "CONVERSATIONS", 20)
     trim(talk("My daughter is allergic to sesame."))
     for number in range(80):
         trim(talk(f"Please send parcel PK-{7000 + number} by the usual courier."), memory_tokens=0)
     assert (
         len(open_store("m.db").read("ann").conversations) <= 600 // 10
-        and len(shown()["summaries"]) == keeping.SUMMARIES
+        and len(shown()["summaries"]) == remembering.SUMMARIES
     )
     assert "PK-7079" in str(shown()["facts"])
     assert "sesame" in note("What is my daughter allergic to?", memory_tokens=100)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ctxcli
-from ctxcli.engine import plugins
+from ctxcli.engine.stage import installed
 from ctxcli.input import batch
 from ctxcli.stages import AddNote, Drop, Merge, Note, Shorten, Stage
 from tests.builders import assistant, user
@@ -29,9 +29,9 @@ OWN_OPTIONS = '[strategies.mine]\nstages = [{ name = "%s", values = ["谢谢"], 
 @pytest.fixture(autouse=True)
 def _installed(monkeypatch):
     monkeypatch.syspath_prepend(SITE)
-    plugins.installed.cache_clear()
+    installed.cache_clear()
     yield
-    plugins.installed.cache_clear()
+    installed.cache_clear()
     sys.modules.pop("mine", None)
 
 
@@ -67,7 +67,7 @@ def test_text_and_list_options_from_the_projects_file(ctx):
 
 
 def test_it_is_listed_with_its_options_and_a_broken_one_is_a_warning(ctx):
-    plugins.installed()["broken"] = "no_such_module:Stage"
+    installed()["broken"] = "no_such_module:Stage"
     done = ctx("strategies", "--json")
     (listed,) = (stage for stage in done.json["stages"] if stage["name"] == "chitchat")
     assert listed["options"][0] == {"name": "values", "default": ["thanks"], "help": "words that mark small talk"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxcli.core.references import digest
+from ctxcli.core.markers import digest
 from ctxcli.input import serve_log
 from ctxcli.input.json_values import RawValue
 from ctxcli.serve.log import LogWriter

@@ -15,7 +15,7 @@ import brotli
 import pytest
 
 from ctxcli.core.errors import CtxError
-from ctxcli.core.references import digest
+from ctxcli.core.markers import digest
 from ctxcli.live import LiveConversations
 from ctxcli.serve.apis import Body, TooLarge, route_of, smaller_budget, zstd
 from ctxcli.serve.guards import check_token

@@ -18,8 +18,8 @@ import orjson
 from ctxcli.engine.agent.actions import Action, outdated, pointed_at
 from ctxcli.engine.agent.passages import Passage, names_in, passage_of, split, telling_lines, words_in
 from ctxcli.engine.agent.tools import replaced_text, unescaped
+from ctxcli.engine.backstop import LONG
 from ctxcli.engine.items import Item, ItemGroup, ItemKind, tokens_of
-from ctxcli.engine.squeeze import LONG
 from ctxcli.engine.view import View, split_exchange
 
 Signals = dict[str, float]

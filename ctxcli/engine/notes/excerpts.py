@@ -7,9 +7,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ctxcli.core import lazy
-from ctxcli.core.markers import Note, is_version_1
+from ctxcli.core.markers import Note, is_version_1, reference
 from ctxcli.core.prefixes import shared_prefix
-from ctxcli.core.references import reference
 from ctxcli.core.transcript import Message
 from ctxcli.engine.agent.tools import leading_path, tool_use
 from ctxcli.engine.items import Item, ItemKind, is_failure

@@ -1,8 +1,8 @@
 """How much room a note is given, against the recent messages."""
 
 from ctxcli.core.markers import Note
+from ctxcli.engine.backstop import least_size
 from ctxcli.engine.items import tokens_of
-from ctxcli.engine.squeeze import least_size
 from ctxcli.engine.view import View
 
 _SMALLEST_USEFUL = 100  # tokens: a heading and a few facts

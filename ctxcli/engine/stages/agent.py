@@ -13,13 +13,12 @@ from ctxcli.engine.agent.passages import Passage, is_cut_by_lines, joined
 from ctxcli.engine.agent.signals import MARKER_TOKENS, AgentStep, LongMessage, Piece, agent_steps, value_per_token
 from ctxcli.engine.agent.tools import Lasting, file_names
 from ctxcli.engine.apply import apply
-from ctxcli.engine.changes import ChangeLog
-from ctxcli.engine.edits import Drop, Edit, Hold, Shorten
+from ctxcli.engine.backstop import LONG, shortened
+from ctxcli.engine.edits import ChangeLog, Drop, Edit, Hold, Shorten
 from ctxcli.engine.items import Item, ItemKind, tokens_of
 from ctxcli.engine.pick import MUST_STAY, Candidate, pick
-from ctxcli.engine.squeeze import LONG, shortened
 from ctxcli.engine.stage import Stage
-from ctxcli.engine.stages.mask import masked
+from ctxcli.engine.stages.shortening import masked
 from ctxcli.engine.view import View
 
 _OPENING_MESSAGES = 3

@@ -6,7 +6,7 @@ from ctxcli.engine.notes.note_room import recent_sizes, worth_writing
 from ctxcli.engine.notes.trail import trail_room, trail_values
 from ctxcli.engine.notes.writing import Draft, matches
 from ctxcli.engine.stage import Stage, option
-from ctxcli.engine.stages.mask import masked
+from ctxcli.engine.stages.shortening import masked
 from ctxcli.engine.stages.summary import model_summary
 from ctxcli.engine.view import View
 

@@ -2,13 +2,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctxcli.core.markers import HEADINGS, Note
+from ctxcli.engine.backstop import LONG
 from ctxcli.engine.edits import AddNote, Drop, Edit, Hold, Report
 from ctxcli.engine.items import ItemKind
 from ctxcli.engine.notes.language import chinese_lead
 from ctxcli.engine.notes.search import Document, Index
 from ctxcli.engine.notes.terms import terms
 from ctxcli.engine.settings import Passage
-from ctxcli.engine.squeeze import LONG
 from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.view import View
 

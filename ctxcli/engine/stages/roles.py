@@ -1,12 +1,12 @@
 from dataclasses import dataclass
 
 from ctxcli.core.markers import CUT
+from ctxcli.engine.backstop import LONG, long_slots, shortened
 from ctxcli.engine.edits import Drop, Edit, Shorten
 from ctxcli.engine.items import Item, ItemKind, tokens_of
 from ctxcli.engine.shorten import conclusion
-from ctxcli.engine.squeeze import LONG, long_slots, shortened
 from ctxcli.engine.stage import Stage, option
-from ctxcli.engine.stages.mask import masked
+from ctxcli.engine.stages.shortening import masked
 from ctxcli.engine.view import View, split_exchange
 
 _CONCLUSION_TOKENS = LONG // 2

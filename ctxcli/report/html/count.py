@@ -5,11 +5,9 @@ from pathlib import Path, PurePath
 
 from ctxcli.core.transcript import Json
 from ctxcli.counting.result import Count, Shares
-from ctxcli.report.count_detail import SHARE_NAMES, cache_misses, cause_of, facts_of, source_of
-from ctxcli.report.count_summary import Summary
-from ctxcli.report.figures import decimals, signed
+from ctxcli.report.count_summary import SHARE_NAMES, Summary, cache_misses, cause_of, facts_of, source_of
+from ctxcli.report.figures import decimals, excerpt, signed
 from ctxcli.report.html.page import packed, write_page
-from ctxcli.report.safe import excerpt
 from ctxcli.report.wording import COST_PARTS, name_of, some
 
 

@@ -14,8 +14,7 @@ from ctxcli.core.currency import shown_currency
 from ctxcli.core.files import atomic_write
 from ctxcli.core.jsonio import dumps
 from ctxcli.core.transcript import Json
-from ctxcli.report.figures import counted, decimals, money, number, percent
-from ctxcli.report.safe import excerpt, printable
+from ctxcli.report.figures import counted, decimals, excerpt, money, number, percent, printable
 from ctxcli.report.wording import COST_PARTS
 
 _MOST_PACKED = 5_000_000  # bytes of conversations on a page; the first is there whatever its size

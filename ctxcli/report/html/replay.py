@@ -6,10 +6,9 @@ from pathlib import Path, PurePath
 from ctxcli.core.transcript import Json
 from ctxcli.replaying.play import PlayedConversation
 from ctxcli.replaying.result import CAVEAT, Replay
-from ctxcli.report.figures import decimals
+from ctxcli.report.figures import decimals, printable, tail
 from ctxcli.report.html.page import packed, write_page
 from ctxcli.report.replay_summary import Line, summarise
-from ctxcli.report.safe import printable, tail
 from ctxcli.report.wording import name_of
 
 

@@ -1,13 +1,18 @@
+"""Stages that shorten messages and leave every step in place."""
+
 from dataclasses import dataclass
+from itertools import groupby
 
 from ctxcli.core.markers import MASKED
 from ctxcli.engine.agent.signals import MARKER_TOKENS
-from ctxcli.engine.edits import Drop, Edit, Shorten
-from ctxcli.engine.items import Item, is_failure
+from ctxcli.engine.backstop import LONG, long_slots, shortened, squeeze
+from ctxcli.engine.edits import Drop, Edit, Merge, Shorten
+from ctxcli.engine.items import Item, ItemKind, is_failure
 from ctxcli.engine.notes.machine_output import identifiers
-from ctxcli.engine.squeeze import LONG
 from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.view import View
+
+_SAME_SITTING = 3600  # seconds; a merged message has one timestamp, which must stay true of all its parts
 
 
 @dataclass(frozen=True)
@@ -66,3 +71,66 @@ def _marker(item: Item, index: int, values: int, ref: str) -> str:
     said += [ref] if text else []
     kept = ", ".join(identifiers(text, values)) if values else ""
     return f"{MASKED} {', '.join(said)}{'; ' if kept else ''}{kept}]"
+
+
+@dataclass(frozen=True)
+class Clip(Stage):
+    """Shortens oversized messages, keeping head and tail. JSON stays valid and keeps its shape, and logs keep their
+    error lines.
+
+    It breaks the prompt cache at each newly shortened message.
+    """
+
+    name = "clip"
+    max_tokens: int = option(2000, "tokens above which a message is oversized", least=LONG)
+    as_needed: bool = option(False, "shorten no more than it takes for the request to fit")
+
+    def edits(self, view: View) -> list[Edit]:
+        oversized = long_slots(view, view.dialogue, self.max_tokens)
+        reason = f"longer than {self.max_tokens:,} tokens"
+        if self.as_needed:
+            return squeeze(view, oversized, view.excess, reason, floor=self.max_tokens)
+        return [shortened(view, slot.item, slot.index, self.max_tokens, reason) for slot in oversized]
+
+
+@dataclass(frozen=True)
+class MergeRuns(Stage):
+    """Joins consecutive plain messages of one role, but never the last user message, a pinned one or a note.
+
+    It breaks the prompt cache at the first message that it joins.
+    """
+
+    name = "merge"
+
+    def edits(self, view: View) -> list[Edit]:
+        runs = (
+            list(run)
+            for kind, run in groupby(view.items, lambda i: i.kind)
+            if kind in (ItemKind.USER, ItemKind.ASSISTANT)
+        )
+        return [
+            Merge(group, "consecutive messages of one role")
+            for run in runs
+            if len(run) > 1
+            for group in _mergeable(run, view)
+            if len(group) > 1
+        ]
+
+
+def _mergeable(run: list[Item], view: View) -> list[list[Item]]:
+    groups: list[list[Item]] = [[]]
+    for item in run:
+        message = item.head
+        if item.position in view.protected or message.calls or message.media or message.reasoning or message.opaque:
+            groups.append([])
+        elif groups[-1] and not _belong_together(groups[-1][0], item):
+            groups.append([item])
+        else:
+            groups[-1].append(item)
+    return groups
+
+
+def _belong_together(first: Item, later: Item) -> bool:
+    start, end = first.head.log.timestamp, later.head.log.timestamp
+    close = start is None or end is None or end - start < _SAME_SITTING
+    return close and first.head.name == later.head.name and first.head.log.intent == later.head.log.intent

@@ -1,1 +1,0 @@
-"""Whether a provider would accept a request."""
