@@ -1,48 +1,27 @@
-"""Scores retention on a folder of probes, and fits the weights by which notes choose. See docs/strategies.md.
+"""Scores retention on a folder of probes, and refits the classifier and the weights. See training/README.md.
 
 python -m benchmarks.retention score FOLDER --budget 2000 --budget short-chats=400
-python -m benchmarks.retention fit FOLDER --budget 2000 --hold-out conversations --hold-out sets
+python -m benchmarks.retention fit FOLDER --budget 2000 --share short-chats=2 --leave-out
 """
 
 import argparse
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import ctxcli
 from benchmarks.retention.probes import Probe, read_set, retention
-from ctxcli.engine.notes import scoring
-
-_HELD_OUT = 4  # one conversation in this many is kept out of the fit
 
 
-def score(probes: list[Probe], budget: int, **options: Any) -> float:
-    return retention(probes, ctxcli.Trimmer(max_tokens=budget, model="gpt-4o", **options).trim)
+def score(probes: list[Probe], budget: int, strategy: str = "auto") -> str:
+    """Return the percentages kept and misleading, per turn and with stable cuts."""
+    settings: dict[str, Any] = {"max_tokens": budget, "model": "gpt-4o", "strategy": strategy}
+    turn, stable = (retention(probes, ctxcli.Trimmer(stable=stable, **settings).trim) for stable in (False, True))
+    return "per turn {:5.1f} ({:3.1f} mislead)   stable {:5.1f} ({:3.1f} mislead)".format(*turn, *stable)
 
 
-def fit(sets: dict[str, list[Probe]], budgets: dict[str, int], held_out: list[str]) -> None:
-    """Print the weights, and what they keep of conversations or whole sets when those are left out of the fit."""
-    import numpy as np
-
-    from benchmarks.retention import fitting
-
-    choices = {name: fitting.choices_of(probes, budgets[name]) for name, probes in sets.items()}
-    names = sorted({name for own in choices.values() for choice in own for row in choice.features for name in row})
-
-    def fitted(chosen: Iterable[list[fitting.Choice]]) -> scoring.Features:
-        weights = fitting.fit([fitting.Problem(own, names) for own in chosen if own], np.zeros(len(names)))
-        return {name: round(float(weight), 2) for name, weight in zip(names, weights, strict=True)}
-
-    print("WEIGHTS: Features =", fitted(choices.values()), flush=True)
-    if "conversations" in held_out:
-        scoring.WEIGHTS = fitted([c for c in own if c.conversation % _HELD_OUT != 1] for own in choices.values())
-        for name, probes in sets.items():
-            unseen = [probe for probe in probes if probe.conversation % _HELD_OUT == 1]
-            print(f"{name:<14} {score(unseen, budgets[name]):5.1f} on conversations left out", flush=True)
-    for name, probes in sets.items() if "sets" in held_out else ():
-        scoring.WEIGHTS = fitted(own for other, own in choices.items() if other != name)
-        print(f"{name:<14} {score(probes, budgets[name]):5.1f} with the set left out", flush=True)
+def by_set(given: list[str]) -> dict[str, float]:
+    return {name: float(number) for name, _, number in (text.rpartition("=") for text in given)}
 
 
 def main() -> None:
@@ -52,22 +31,26 @@ def main() -> None:
     parser.add_argument("--budget", action="append", required=True, metavar="[SET=]N", help="a set needs one")
     parser.add_argument("--most", type=int, help="use at most this many probes of a set")
     parser.add_argument("--strategy", default="auto", help="for score")
-    parser.add_argument("--stable", action="store_true", help="for score")
-    parser.add_argument("--hold-out", action="append", choices=["conversations", "sets"], default=[], help="for fit")
+    parser.add_argument("--share", action="append", default=[], metavar="SET=X", help="how much it counts in the fit")
+    parser.add_argument("--leave-out", action="store_true", help="also score each set with weights fitted without it")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    given = {name: int(tokens) for name, _, tokens in (budget.rpartition("=") for budget in arguments.budget)}
-    paths = sorted(arguments.folder.glob("*.jsonl"))
-    budgets = {path.stem: budget for path in paths if (budget := given.get(path.stem, given.get("")))}
+    given, paths = by_set(arguments.budget), sorted(arguments.folder.glob("*.jsonl"))
+    budgets = {path.stem: int(budget) for path in paths if (budget := given.get(path.stem, given.get("")))}
     sets = {path.stem: read_set(path, arguments.most) for path in paths if path.stem in budgets}
     if not sets:
         parser.error(f"{arguments.folder} holds no set with a budget")
-    if arguments.action == "fit":
-        fit(sets, budgets, arguments.hold_out)
+    if arguments.action == "score":
+        for name, probes in sets.items():
+            print(f"{name:<14} {score(probes, budgets[name], arguments.strategy)}", flush=True)
         return
-    for name, probes in sets.items():
-        kept = score(probes, budgets[name], strategy=arguments.strategy, stable=arguments.stable)
-        print(f"{name:<14} {kept:5.1f}", flush=True)
+    from benchmarks.retention.chats import ChatFit  # it needs the `bench` extra
+
+    fitted = ChatFit(sets, budgets, by_set(arguments.share))
+    fitted.save()
+    for name, probes in sets.items() if arguments.leave_out else ():
+        with fitted.without(name):
+            print(f"{name:<14} left out: {score(probes, budgets[name])}", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,12 @@ import ctxcli
 from benchmarks.retention.probes import Probe
 from ctxcli.engine.notes.entries import Entry
 from ctxcli.engine.notes.search import Matches
-from ctxcli.engine.notes.selection import cost_of
-from ctxcli.engine.notes.signals import RequestSignals, Signals, excerpt_signals
+from ctxcli.engine.notes.signals import Signals, lasting_signals, match_signals
 from ctxcli.engine.notes.writing import Draft
 from ctxcli.engine.pick import with_required
 
-_CONTENDERS = 2  # times the room; of the groups that rank lower, only a sample is recorded
-_SAMPLED = 0.1
+_CONTENDERS = 2  # times the room: the excerpts that have a fair chance
+_SAMPLES = 70, 40  # of those and of the others; an excerpt in a sample stands for those left out
 
 
 @dataclass
@@ -55,38 +54,42 @@ def _choice(draft: Draft, found: Matches, probe: Probe) -> Choice:
     lacking = [need for need in probe.needs if not any(spelling in sent for spelling in need)]
     held = [[entries for spelling in need for entries in _holding(draft, spelling)] for need in lacking]
     values = selection.values(found)
-    shares, left = {}, _CONTENDERS * selection.room
-    for entry in sorted(values, key=lambda entry: -values[entry] / cost_of(entry)):
-        if (left := left - cost_of(entry)) > 0:
-            shares[entry] = 1.0
-    shares |= {entry: 1.0 for ways in held for entries in ways for entry in entries}
-    others = [
-        e for m in selection.catalogue.messages for e in m.entries if e not in shares and not selection.is_shown(e)
-    ]
-    shares |= {entry: 1 / _SAMPLED for entry in others if chance.random() < _SAMPLED}
+    needed = {entry: 1.0 for ways in held for entries in ways for entry in entries}
+    contenders, left = {}, _CONTENDERS * selection.room
+    for entry in sorted(values, key=lambda entry: -values[entry] / entry.cost):
+        if entry not in needed and (left := left - entry.cost) > 0:
+            contenders[entry] = None
+    listed = (entry for message in selection.catalogue.messages for entry in message.entries)
+    others = [entry for entry in listed if not (entry in needed or entry in contenders or selection.is_shown(entry))]
+    shares = dict(needed)
+    for entries, most in zip((list(contenders), others), _SAMPLES, strict=True):
+        shares |= dict.fromkeys(chance.sample(entries, min(most, len(entries))), max(1.0, len(entries) / most))
     numbers: dict[Entry, int] = {}
     charges: dict[frozenset[int], float] = {}
     group_of = {}
     for entry, candidate in zip(shares, selection.candidates(dict.fromkeys(shares, 1.0)), strict=False):
         members = [each.item for each in with_required(candidate, (), selection.room) if isinstance(each.item, Entry)]
         if group := frozenset([numbers.setdefault(member, len(numbers)) for member in members]):
-            charges[group] = charges.get(group, 0) + cost_of(entry) * shares[entry]
+            charges[group] = charges.get(group, 0) + entry.cost * shares[entry]
             group_of[entry] = group
     index = {group: number for number, group in enumerate(charges)}
     holders = [
         list({frozenset(index[group_of[e]] for e in entries) for entries in ways if group_of.keys() >= set(entries)})
         for ways in held
     ]
-    request = RequestSignals(selection.catalogue, found)
     return Choice(
-        signals=[excerpt_signals(entry) | request.of(entry) for entry in numbers],
-        costs=[cost_of(entry) for entry in numbers],
+        signals=[_signals(entry, found) for entry in numbers],
+        costs=[entry.cost for entry in numbers],
         groups=[sorted(group) for group in charges],
         charges=list(charges.values()),
         room=selection.room,
         holders=[[sorted(way) for way in ways] for ways in holders if ways],
         needs=len(probe.needs),
     )
+
+
+def _signals(entry: Entry, found: Matches) -> Signals:
+    return lasting_signals(entry) | (match_signals(entry, found) if entry.message.number in found.scores else {})
 
 
 def _holding(draft: Draft, text: str) -> Iterator[list[Entry]]:

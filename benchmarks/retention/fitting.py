@@ -1,8 +1,9 @@
 """Fits the weights of a score by which `pick` chooses.
 
-A candidate's value is its cost times the exponential of its score, and `pick` takes the groups with most value per
-token. Here each group is taken with a probability that rises with that density, above a threshold at which the expected
-tokens fill the room. The expected share of needs kept is then smooth in the weights.
+A candidate's value is its cost times the exponential of its score, plus a second such term if a search found it.
+`pick` takes the groups with most value per token. Here each group is taken with a probability that rises with that
+density, above a threshold at which the expected tokens fill the room. The expected share of needs kept is then
+smooth in the weights.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from benchmarks.retention.choices import Choice
+from ctxcli.engine.notes.signals import MATCH
 
 Vector = NDArray[np.float64]
 
@@ -25,6 +27,8 @@ class Problem:
     def __init__(self, choices: list[Choice], names: list[str]) -> None:
         rows = [[signals.get(name, 0) for name in names] for choice in choices for signals in choice.signals]
         self.signals = np.array(rows, np.float32)
+        self.of_match = np.array([name.startswith(MATCH) for name in names])
+        self.is_found = self.signals[:, self.of_match].any(axis=1)
         self.costs = np.array([cost for choice in choices for cost in choice.costs], float)
         self.charges = np.array([charge for choice in choices for charge in choice.charges])
         self.room = np.array([max(1, choice.room) for choice in choices], float)
@@ -41,7 +45,12 @@ class Problem:
 
     def kept(self, weights: Vector) -> tuple[float, Vector]:
         """Return the expected share of the needs that is kept, and its gradient."""
-        values = self.costs * np.exp(np.clip(self.signals @ weights.astype(np.float32), -50, 50).astype(float))
+        lasting, asked = (
+            self.costs * np.exp(np.clip(self.signals @ (weights * part).astype(np.float32), -50, 50).astype(float))
+            for part in (~self.of_match, self.of_match)
+        )
+        asked *= self.is_found
+        values = lasting + asked
         totals = self.members @ values
         taken = self._taken(_SHARPNESS * np.log(totals / self.group_costs))
         by_way = np.exp(self.ways @ np.log(taken + 1e-12)) * (1 - 1e-6)
@@ -49,8 +58,9 @@ class Problem:
         gain = self.ways.T @ ((self.worth * lost)[self.need] * by_way / (1 - by_way)) * (1 - taken)
         slope = taken * (1 - taken) * self.charges  # what one group gains, the threshold takes from the others
         gain -= (np.bincount(self.owner, gain) / (np.bincount(self.owner, slope) + 1e-3))[self.owner] * slope
-        by_candidate = _SHARPNESS * values * (self.members.T @ (gain / totals))
-        return float(self.worth @ (1 - lost)), by_candidate.astype(np.float32) @ self.signals
+        by_value = _SHARPNESS * (self.members.T @ (gain / totals))
+        gradients = [(by_value * part).astype(np.float32) @ self.signals for part in (asked, lasting)]
+        return float(self.worth @ (1 - lost)), np.where(self.of_match, gradients[0], gradients[1])
 
     def _taken(self, densities: Vector) -> Vector:
         """Return each group's probability. The thresholds are found by Newton's method, from the last ones."""
@@ -65,15 +75,18 @@ class Problem:
         return taken
 
 
-def fit(problems: list[Problem], start: Vector) -> Vector:
-    """Return the weights with the best geometric mean over the problems, so that none is given up for the others."""
+def fit(problems: list[Problem], start: Vector, shares: list[float] | None = None, penalty: float = _PENALTY) -> Vector:
+    """Return the weights with the best geometric mean over the problems, so that none is given up for the others.
+
+    `shares` says how much each problem counts.
+    """
 
     def loss(weights: Vector) -> tuple[float, Vector]:
         kept, gradients = map(np.array, zip(*(problem.kept(weights) for problem in problems), strict=True))
-        gradient = np.mean(gradients / kept[:, None], axis=0)
-        return _PENALTY * weights @ weights - np.mean(np.log(kept)), 2 * _PENALTY * weights - gradient
+        gradient = np.average(gradients / kept[:, None], axis=0, weights=shares)
+        return penalty * weights @ weights - np.average(np.log(kept), weights=shares), 2 * penalty * weights - gradient
 
-    return np.array(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60, "ftol": 1e-5}).x)
+    return np.array(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60, "ftol": 1e-6}).x)
 
 
 def _incidence(blocks: list[list[list[int]]], widths: list[int]) -> csr_array:

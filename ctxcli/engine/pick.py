@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 MUST_STAY = math.inf  # the value of a candidate that goes before all others
+_NEARLY_FULL, _MOST_MISFITS = 60, 20  # with so few tokens left, so many candidates may fail to fit before it stops
 
 
 @dataclass(slots=True, eq=False)
@@ -27,24 +28,34 @@ def pick(candidates: Iterable[Candidate[T]], budget: int, covered: Iterable[str]
     A candidate is taken together with all that it requires, or not at all, and is ranked by their joint value per
     token. Of equals, the first wins. `covered` holds the terms that the request shows already.
     """
-    queue = [(-each.value / max(1, each.cost), place, each) for place, each in enumerate(candidates)]
+    return [member.item for group in pick_groups(candidates, budget, covered) for member in group]
+
+
+def pick_groups(
+    candidates: Iterable[Candidate[T]], budget: int, covered: Iterable[str] = ()
+) -> list[list[Candidate[T]]]:
+    """Return what `pick` takes, step by step. No group requires a later one, so the last ones can be left out."""
+    queue = [(-each.value / (each.cost or 1), place, each) for place, each in enumerate(candidates)]
     heapq.heapify(queue)
-    chosen: dict[Candidate[T], None] = {}
-    said = set(covered)
-    while queue:
+    groups, said, misfits = [], set(covered), 0
+    chosen: set[Candidate[T]] = set()
+    while queue and misfits < _MOST_MISFITS:
         _, place, candidate = heapq.heappop(queue)
-        if candidate.cost > budget or candidate in chosen or not (group := with_required(candidate, chosen, budget)):
+        if candidate.cost > budget or candidate in chosen:
+            continue
+        if not (group := with_required(candidate, chosen, budget)):
+            misfits += budget < _NEARLY_FULL
             continue
         cost = sum([member.cost for member in group])
-        density = sum([member.value * _freshness(member.terms, said) for member in group]) / max(1, cost)
+        density = sum([member.value * _freshness(member.terms, said) for member in group]) / (cost or 1)
         if queue and density < -queue[0][0]:
             heapq.heappush(queue, (-density, place, candidate))
             continue
         budget -= cost
-        for member in group:
-            chosen[member] = None
-            said.update(member.terms)
-    return [candidate.item for candidate in chosen]
+        groups.append(group)
+        chosen.update(group)
+        said.update(*[member.terms for member in group])
+    return groups
 
 
 def with_required(candidate: Candidate[T], chosen: Container[Candidate[T]], budget: int) -> list[Candidate[T]]:

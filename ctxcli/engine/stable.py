@@ -22,7 +22,7 @@ from ctxcli.engine.stage import Stage, running
 from ctxcli.engine.view import View, view_of
 from ctxcli.pricing import Model
 
-_RECALL_SHARE, _MOST_FOR_RECALL = 0.25, 1500  # it is sent uncached at every turn
+_RECALL_SHARE, _MOST_FOR_RECALL = 0.4, 1500  # it is sent uncached at every turn
 _MOST_FOR_OPEN_CALLS = 0.15  # of the budget, as some never get a result
 _LEAST_TO_REMOVE = 0.25  # of what stays, for a cut that the budget does not force
 

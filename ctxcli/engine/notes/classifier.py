@@ -34,7 +34,7 @@ class Model(TypedDict):
 def evidence(side: Side, text: str) -> float:
     """Return what the text adds to the log-odds that its exchange is about the user's case."""
     weights, found = model()[side], words(text)
-    total = sum([_word_weight(side, word) for word in found]) + sum([weights.get(run, 0.0) for run in runs(found)])
+    total = sum([word_weight(side, word) for word in found]) + sum([weights.get(run, 0.0) for run in runs(found)])
     return total / scale(found)
 
 
@@ -69,6 +69,6 @@ def model() -> Model:
 
 
 @lru_cache(maxsize=100_000)
-def _word_weight(side: Side, word: str) -> float:
+def word_weight(side: Side, word: str) -> float:
     weights = model()[side]
     return sum([weights.get(piece, 0.0) for piece in pieces(word)])

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from ctxcli.engine.notes.excerpts import Excerpt, Source
 
+Subject = tuple[str, str]  # a kind of value, and what it belongs to
+
 
 @dataclass(slots=True, eq=False)
 class Entry:
@@ -13,8 +15,11 @@ class Entry:
     message: "IndexedMessage"
     number: int  # among the excerpts of its message
     new: float  # the summed rarity of its terms that nobody had said before
-    new_for_speaker: float  # the same, for those that its speaker had not said
-    score: float = 0.0  # without the signals that depend on the request
+    cost: int  # the tokens that it adds to a note, with its speaker or the mark of a gap
+    topic: dict[str, float] = field(default_factory=dict)  # its rare words, if it is speech that has a value
+    subjects: tuple[Subject, ...] = ()
+    topics: tuple[Subject, ...] = ()
+    worth: float = 0.0  # per token, whatever the question
 
     @property
     def place(self) -> tuple[int, int]:
@@ -32,8 +37,8 @@ class IndexedMessage:
     is_users: bool  # an earlier summary's prose counts as the user's: it is all that is left of their words
     tokens: int
     evidence: float  # the classifier's, for the excerpt that has most
-    earlier: int  # the calls before this call, or the spoken messages before this one
+    whole_evidence: float  # the same, for all its words
+    only_answers: bool  # it follows a question, and asks none
     entries: list[Entry] = field(default_factory=list)
-    speaker: str = ""  # their name, as a search term
+    new: float = 0.0  # the sum over its entries
     partner: "IndexedMessage | None" = None  # the reply to a user's message, or the message that a reply answers
-    before: "IndexedMessage | None" = None

@@ -16,7 +16,7 @@ from ctxcli.engine.notes.classifier import Side, evidence
 from ctxcli.engine.notes.layout import LABEL, TOOL, Line, day_of, read_note
 from ctxcli.engine.notes.records import Record, dump, read_quoted, read_result, records_of, write_call, write_records
 from ctxcli.engine.notes.sentences import GAP, LIST_ITEM, Span, sentence_spans
-from ctxcli.engine.notes.terms import terms
+from ctxcli.engine.notes.terms import QUOTED, terms
 from ctxcli.engine.notes.values import Value, find_values
 
 Count = Callable[[Sequence[str]], list[int]]
@@ -27,9 +27,9 @@ _SHORT_ITEM = 60  # and an item of a longer list, with what is listed under it
 _DEEPEST_INDENT = 40
 _TINY_SENTENCE = 3  # such as "No.", which stays with its neighbour
 _LONGEST_TARGET, _SHORT_FOLDER = 140, 30  # characters
-_RETURNED, _FAILED = " -> ", " failed"
+_RETURNED, FAILED = " -> ", " failed"
 _QUOTED_CALL = lazy.pattern(
-    rf'(\S{{1,80}}?\((?:"(?:\\.|[^"\\])*"|[^"()])*\)(?:{_FAILED})?)((?: ref:\w{{8}})*)(?:{_RETURNED}(.+))?'
+    rf'(\S{{1,80}}?\((?:"(?:\\.|[^"\\])*"|[^"()])*\)(?:{FAILED})?)((?: ref:\w{{8}})*)(?:{_RETURNED}(.+))?'
 )
 
 
@@ -144,7 +144,7 @@ def _reference(text: str) -> str:
 
 def _call_and_records(name: str, arguments: str, target: str, result: Message) -> tuple[str, Any]:
     """A call on a file or a shell is named by its target, and only the files that it lists are worth quoting."""
-    failed = _FAILED * is_failure(result)
+    failed = FAILED * is_failure(result)
     if not target:
         return write_call(name, arguments) + failed, read_result(result.text)
     opening = target.partition("\n")[0]
@@ -175,7 +175,8 @@ def spoken_source(line: Line, count: Count, anchored: Collection[str] = ()) -> S
         said = text[span[0] : span[1]]
         is_anchored = line.speaker == LABEL or any(value in said for value in anchored)
         values = tuple(find_values(said))
-        excerpts.append(Excerpt(said, tokens, terms(said), values, span, parent, is_anchored, evidence(side, said)))
+        words = terms(said) | dict.fromkeys(QUOTED.findall(said), 1.0)  # what is quoted is meant letter for letter
+        excerpts.append(Excerpt(said, tokens, words, values, span, parent, is_anchored, evidence(side, said)))
     return Source(line, tuple(excerpts))
 
 

@@ -1,6 +1,5 @@
 """Chooses the sentences that are remembered of a conversation, and writes the note that brings them back."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
@@ -9,16 +8,20 @@ from ctxcli.core.markers import REDACTED, Note
 from ctxcli.engine.edits import AddNote
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.catalogue import Catalogue
-from ctxcli.engine.notes.excerpts import anchor_matches, spoken_source
+from ctxcli.engine.notes.classifier import probability
+from ctxcli.engine.notes.entries import Entry
+from ctxcli.engine.notes.excerpts import Excerpt, Source, anchor_matches, spoken_source
 from ctxcli.engine.notes.layout import Line, day_of, heading, render
 from ctxcli.engine.notes.selection import Selection, quotations
 from ctxcli.engine.notes.sentences import GAP, sentence_spans
-from ctxcli.engine.notes.terms import terms
 from ctxcli.engine.notes.values import Value, find_values
 from ctxcli.engine.services import Memory, StoredQuote
 from ctxcli.engine.view import View
 
 MEMORY_TOKENS = 400
+# The classifier's probability above which words are not general talk. In doubt, the user's are kept.
+_LIKELY_FROM_THE_USER, _LIKELY_IN_A_REPLY = 0.25, 0.5
+_ASKED_FOR = 0.3  # the share of the question that its best match must hold
 _REPLY_TOKENS = 80  # of one answer, among the facts
 _LINE_TOKENS = 3  # for a speaker and a line break
 _AFTER_A_VALUE = 2  # messages: the answer, which may refuse it, and the user's next, which may take it back
@@ -66,32 +69,35 @@ class Chooser:
         return list(quotes) if self.tokens(quotes) <= room else _Candidates(self, quotes).best(room)
 
     def facts(self, said: Sequence[StoredQuote], before: Sequence[StoredQuote]) -> list[StoredQuote]:
-        """Of these whole messages, what outlasts a summary: the user's statements, and the talk about values.
+        """Of these whole messages, what outlasts a summary: all but general talk, and the answers to it.
 
         `before` are the facts from earlier in the conversation.
         """
-        valued = [quote for quote in (*before[-_AFTER_A_VALUE:], *said) if self._has_value(quote)]
-        near = _after([quote.number for quote in valued if quote.speaker == "user"])
-        near.update(quote.number for quote in valued)
-        facts = []
-        for quote in said:
-            about_a_value = quote.number in near
-            if quote.speaker != "user":
-                facts += self.best([quote], _REPLY_TOKENS) if about_a_value else []
-            elif about_a_value or any(map(_is_statement, quote.sentences)):
-                facts.append(quote)
+        telling = [quote for quote in (*before[-_AFTER_A_VALUE:], *said) if self._tells(quote)]
+        asked = [quote for quote in telling if quote.speaker == "user"]
+        wanted = {quote.number for quote in telling} | {quote.number + 1 for quote in asked}
+        wanted |= _after([quote.number for quote in asked if find_values(quoted_text(quote))])
+        facts = [
+            quote if quote.speaker == "user" else self.best([quote], _REPLY_TOKENS)[0]
+            for quote in said
+            if quote.number in wanted
+        ]
         return [fact for fact in facts if fact]
 
-    def _has_value(self, quote: StoredQuote) -> bool:
-        """A bare number counts only from the user, who may be asking for it. Answers are full of them."""
-        text = quoted_text(quote)
-        found = find_values(text) if quote.speaker == "user" else values_in(text)
-        return bool(found) or any(re.search(pattern, text) for pattern in self.anchors)
+    def _tells(self, quote: StoredQuote) -> bool:
+        source = self.source(_lines([quote], _RANKED_AS)[0])
+        return any(_tells(excerpt, quote.speaker != "assistant") for excerpt in source.excerpts)
+
+    def source(self, line: Line) -> Source:
+        anchored = tuple(anchor_matches(line.text, self.anchors))
+        return self.memo.once(spoken_source, line, self.memo.meter.texts, anchored)
 
 
-def _is_statement(sentence: str) -> bool:
-    """Nothing short of understanding tells "No nuts." from "No, thanks.", so only a single word is too little."""
-    return not sentence.rstrip().endswith(("?", "？")) and len(terms(sentence)) > 1
+def _tells(excerpt: Excerpt, is_users: bool) -> bool:
+    """Whether it may matter another day. A bare number counts only from the user, as answers are full of them."""
+    has_value = any(is_users or value.kind != "number" for value in excerpt.values)
+    likely = _LIKELY_FROM_THE_USER if is_users else _LIKELY_IN_A_REPLY
+    return excerpt.anchored or has_value or probability(excerpt.evidence) > likely
 
 
 class _Candidates:
@@ -100,15 +106,18 @@ class _Candidates:
     def __init__(self, chooser: Chooser, quotes: Sequence[StoredQuote]) -> None:
         self._quotes = quotes
         self._catalogue = Catalogue()
-        memo = chooser.memo
-        for line in _lines(quotes, _RANKED_AS):
-            anchored = tuple(anchor_matches(line.text, chooser.anchors))
-            source = memo.once(spoken_source, line, memo.meter.texts, anchored)
+        for source in map(chooser.source, _lines(quotes, _RANKED_AS)):
             self._catalogue.add([source] if source.excerpts else [])
 
-    def best(self, room: int, query: str = "") -> list[StoredQuote | None]:
-        selection = Selection(self._catalogue, room)
-        chosen = selection.choose(selection.values(self._catalogue.index.search(query)), room)
+    def best(self, room: int, query: str | None = None) -> list[StoredQuote | None]:
+        """Given a query, which may be empty, general talk is left out unless it matches."""
+        selection, found = Selection(self._catalogue, room), self._catalogue.index.search(query or "")
+
+        def wanted(entry: Entry) -> bool:
+            is_asked_for = found.coverage > _ASKED_FOR and entry.message.number in found.own
+            return query is None or is_asked_for or _tells(entry.excerpt, entry.message.is_users)
+
+        chosen = selection.choose(selection.values(found, wanted), room)
         texts = {message.position: line.text for message, line in quotations(chosen).items()}
         return [_cut_to(quote, texts[place]) if place in texts else None for place, quote in enumerate(self._quotes)]
 

@@ -40,7 +40,7 @@ class Matches:
 
     scores: _Scores = field(default_factory=dict)  # with what the neighbours and the speaker add
     own: _Scores = field(default_factory=dict)
-    speakers: frozenset[str] = frozenset()  # those whom the question names
+    best: float = 1.0  # of the scores
     coverage: float = 0.0  # the share of the question that the best match holds, from 0 for "go ahead" to 1
     asked: dict[str, float] = field(default_factory=dict)  # the weight of each of the question's terms
 
@@ -84,7 +84,9 @@ class Index:
         words = terms(query)
         named = {word for word in words if self._speakers[word] > 1}
         asked = {word: math.sqrt(rarity) for word, rarity in words.items() if rarity and word not in named}
-        own, stretches = self._bm25(asked | dict.fromkeys(_asked_dates(query), 1.0), limit, hits * _POSTINGS_PER_HIT)
+        asked |= dict.fromkeys(_asked_dates(query), 1.0)
+        weights = {term: weight * self._idf(term) for term, weight in asked.items() if self.frequency(term)}
+        own, stretches = self._bm25(weights, limit, hits * _POSTINGS_PER_HIT)
         if not own:
             return Matches()
         scores: _Scores = defaultdict(float)
@@ -103,16 +105,10 @@ class Index:
         }
         best = set(documents[max(own, key=own.__getitem__)].terms) | named
         coverage = sum([rarity for word, rarity in words.items() if word in best]) / max(1.0, sum(words.values()))
-        return Matches(
-            boosted,
-            own,
-            frozenset(named),
-            coverage,
-            {
-                w: r * math.log(1 + (len(documents) - self.frequency(w) + 0.5) / (self.frequency(w) + 0.5))
-                for w, r in asked.items()
-            },
-        )
+        return Matches(boosted, own, max(boosted.values()), coverage, weights)
+
+    def _idf(self, term: str) -> float:
+        return math.log((len(self._documents) + 1) / (self.frequency(term) + 0.5))
 
     def _bm25(self, asked: dict[str, float], limit: int, allowance: int) -> tuple[_Scores, _Scores]:
         """The score of each document and of each stretch."""
@@ -120,9 +116,8 @@ class Index:
         stretches: _Scores = defaultdict(float)
         documents = self._documents
         average = max(1.0, self._length / max(1, len(documents)))
-        for word in sorted(filter(self.frequency, asked), key=self.frequency):
-            postings = self._postings[word]
-            weight = asked[word] * math.log(1 + (len(documents) - len(postings) + 0.5) / (len(postings) + 0.5))
+        for word in sorted(asked, key=self.frequency):
+            postings, weight = self._postings[word], asked[word]
             in_stretch: dict[int, int] = defaultdict(int)
             for number, frequency in postings[-allowance:]:
                 if number < limit:

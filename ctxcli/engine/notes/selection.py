@@ -1,8 +1,6 @@
 """Turns a catalogue's excerpts into candidates for `pick`, and the chosen ones into the lines of a note."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -10,19 +8,21 @@ from ctxcli.engine.notes.catalogue import Catalogue
 from ctxcli.engine.notes.entries import Entry, IndexedMessage
 from ctxcli.engine.notes.layout import Line
 from ctxcli.engine.notes.search import Matches
-from ctxcli.engine.notes.signals import RequestSignals, score
+from ctxcli.engine.notes.sentences import is_question
+from ctxcli.engine.notes.signals import match_signals, worth
 from ctxcli.engine.notes.values import CONTACT_KINDS
-from ctxcli.engine.pick import MUST_STAY, Candidate, pick
+from ctxcli.engine.pick import MUST_STAY, Candidate, pick_groups
 
 Filter = Callable[[Entry], bool]
 Values = Mapping[Entry, float]
 
-_LINE_TOKENS, _DAY_TOKENS = 2, 8  # for a speaker, and for a date
-_SHORTLIST = 3  # times the room, in tokens of the best excerpts; it bounds the work of choosing
-_NEWEST = 40  # messages that are always on the shortlist
-_SHORT_EXCHANGE, _EXCHANGE_SHARE = 90, 0.15
+_DAY_TOKENS = 8
+_SHORTLIST, _SHORTEST_LIST = 2, 600  # times the room, plus tokens
+_SHORT_EXCHANGE, _EXCHANGE_SHARE, _SHARE_AFTER_A_QUESTION = 110, 0.4, 0.08  # tokens, and shares of the room
 _SHORT_MESSAGE, _MESSAGE_SHARE = 60, 0.1
+_TINY_NOTE = 200  # tokens
 _START_OF_A_REPLY = 3  # excerpts
+_OUTCOME = 1.5  # the classifier's evidence from which a sentence of a reply counts as one
 
 
 class Selection:
@@ -33,50 +33,48 @@ class Selection:
 
     def values(self, found: Matches, wanted: Filter | None = None) -> dict[Entry, float]:
         """Return the value of each excerpt that has a chance. `found` is a search for the question."""
-        signals = RequestSignals(self.catalogue, found)
-        return {
-            entry: cost_of(entry) * math.exp(entry.score + score(signals.of(entry)))
-            for entry in self._shortlist(found, wanted)
-        }
-
-    def _shortlist(self, found: Matches, wanted: Filter | None) -> Iterable[Entry]:
-        def offered(entries: Iterable[Entry]) -> Iterator[Entry]:
-            return (entry for entry in filter(wanted, entries) if not self.is_shown(entry))
-
         catalogue = self.catalogue
-        messages = [*(catalogue.spoken[number] for number in found.scores), *catalogue.messages[-_NEWEST:]]
-        listed = dict.fromkeys(offered(entry for message in messages for entry in message.entries))
-        for ranked in catalogue.ranked():
-            left = _SHORTLIST * self.room
-            for entry in offered(ranked):
-                listed[entry] = None
-                if (left := left - cost_of(entry)) < 0:
-                    break
-        return listed
+        worths = {entry: entry.worth for ranked in catalogue.ranked for entry in self._shortlist(ranked, wanted)}
+        hits = sorted(found.scores, key=found.scores.__getitem__, reverse=True)
+        for entry in self._shortlist((entry for hit in hits for entry in catalogue.messages[hit].entries), wanted):
+            worths[entry] = entry.worth + worth(match_signals(entry, found))
+        return {entry: entry.cost * per_token for entry, per_token in worths.items()}
 
-    def choose(self, values: Values, budget: int, covered: Iterable[str] = ()) -> list[Entry]:
-        """Return the anchored excerpts and the most valuable others, with all that they require."""
-        return [item for item in pick(self.candidates(values), budget, covered) if isinstance(item, Entry)]
+    def _shortlist(self, entries: Iterable[Entry], wanted: Filter | None) -> Iterator[Entry]:
+        """Yield the first of these that the request lacks. This bounds the work, however long the conversation is."""
+        left = _SHORTLIST * self.room + _SHORTEST_LIST
+        for entry in filter(wanted, entries):
+            if not self.is_shown(entry):
+                yield entry
+                if (left := left - entry.cost) < 0:
+                    return
+
+    def choose(self, values: Values, budget: int) -> list[Entry]:
+        return [entry for group in self.groups(values, budget) for entry in group]
+
+    def groups(self, values: Values, budget: int, covered: Iterable[str] = ()) -> list[list[Entry]]:
+        """Return the anchored excerpts and the most valuable others, best first, each with what it requires."""
+        groups = pick_groups(self.candidates(values), budget, covered)
+        return [[member.item for member in group if isinstance(member.item, Entry)] for group in groups]
 
     def candidates(self, values: Values) -> list[Candidate[Entry | str]]:
         """Return a candidate for each excerpt. Each requires the heading of its day, which is a candidate too."""
         anchored = [entry for entry in self.catalogue.anchored if not self.is_shown(entry)]
-        values = {**values, **dict.fromkeys(anchored, MUST_STAY)}
         made: dict[Entry | str, Candidate[Entry | str]] = {}
+        known: dict[Entry, list[Candidate[Entry | str]]] = {}
 
-        def candidate(item: Entry | str) -> Candidate[Entry | str]:
-            if item in made:
-                return made[item]
-            if isinstance(item, str):
-                return made.setdefault(item, Candidate(item, _DAY_TOKENS, 0.0))
-            value, terms = values.get(item, 0.0), item.excerpt.terms
-            return made.setdefault(item, Candidate(item, cost_of(item), value, partial(required, item), terms))
+        def add(entry: Entry, value: float = 0.0) -> Candidate[Entry | str]:
+            made[entry] = Candidate(entry, entry.cost, value, partial(required, entry), entry.excerpt.terms)
+            return made[entry]
 
         def required(entry: Entry) -> list[Candidate[Entry | str]]:
-            day = entry.message.source.line.day
-            return [*map(candidate, self._context(entry)), *([candidate(day)] if day else [])]
+            if entry not in known:
+                known[entry] = [made.get(other) or add(other) for other in self._context(entry)]
+                if day := entry.message.source.line.day:
+                    known[entry].append(made.get(day) or made.setdefault(day, Candidate(day, _DAY_TOKENS, 0.0)))
+            return known[entry]
 
-        return [candidate(entry) for entry in values]
+        return [add(entry, value) for entry, value in {**values, **dict.fromkeys(anchored, MUST_STAY)}.items()]
 
     def _context(self, entry: Entry) -> list[Entry]:
         """Return the excerpts without which this one could mislead, unless the request shows them."""
@@ -84,22 +82,32 @@ class Selection:
         context = self.catalogue.replacements(entry)
         if not message.is_tool:
             context += self._same_exchange(entry)
-        context = [other for other in context if not self.is_shown(other)]
+        context = [other for other in context if other is not entry and not self.is_shown(other)]
         return context if parent is None else [*context, message.entries[parent]]
 
     def _same_exchange(self, entry: Entry) -> list[Entry]:
+        """A short message is quoted whole, and a short exchange too. Otherwise a request brings its outcome."""
         message, partner = entry.message, entry.message.partner
-        if partner and message.tokens + partner.tokens <= min(_SHORT_EXCHANGE, _EXCHANGE_SHARE * self.room):
-            return [*message.entries, *partner.entries]
+        asked, reply = (message, partner) if message.is_users else (partner, message)
+        answer = self.catalogue.answer(message) if message.is_users else []
+        if asked and reply and asked.tokens + reply.tokens <= self._longest_exchange(asked):
+            return [*asked.entries, *(answer if message.is_users else reply.entries)]
         together = message.entries if message.tokens <= min(_SHORT_MESSAGE, _MESSAGE_SHARE * self.room) else []
-        if partner and message.is_users and any(value.kind in CONTACT_KINDS for value in entry.excerpt.values):
-            return [*together, *partner.entries[:_START_OF_A_REPLY]]
-        return together
+        start = answer[:_START_OF_A_REPLY]
+        if not start or any(value.kind in CONTACT_KINDS for value in entry.excerpt.values):
+            return [*together, *start]
+        if message.only_answers and self.room < _TINY_NOTE:
+            return together
+        return [*together, *(e for e in start if e.excerpt.evidence > _OUTCOME and not is_question(e.excerpt.text))]
+
+    def _longest_exchange(self, asked: IndexedMessage) -> float:
+        """The user's answer to a question makes sense without what was said next, so it more often goes alone."""
+        share = _SHARE_AFTER_A_QUESTION if asked.only_answers else _EXCHANGE_SHARE
+        return min(_SHORT_EXCHANGE, share * self.room)
 
 
 def cost_of(entry: Entry) -> int:
-    """Estimate the tokens that an excerpt adds to a note, with its speaker or the mark of a gap."""
-    return entry.excerpt.tokens + (1 if entry.number else _LINE_TOKENS)
+    return entry.cost
 
 
 def holds_facts(entry: Entry) -> bool:
@@ -112,6 +120,6 @@ def quotations(entries: Iterable[Entry]) -> dict[IndexedMessage, Line]:
     ordered = sorted(entries, key=lambda entry: (not entry.message.source.line.is_recalled, entry.message.number))
     for message, own in groupby(ordered, lambda entry: entry.message):
         line, text = message.source.line, message.source.quote({entry.number for entry in own})
-        lines[message] = replace(line, text=text, after_gap=line.after_gap or message.number != last + 1)
+        lines[message] = Line(line.speaker, text, line.day, line.name, line.after_gap or message.number != last + 1)
         last = message.number
     return lines

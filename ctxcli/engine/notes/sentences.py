@@ -37,6 +37,11 @@ def sentences(text: str) -> list[str]:
     return [text[start:end] for start, end in sentence_spans(text)]
 
 
+def is_question(text: str) -> bool:
+    """Whether the text's last sentence asks something."""
+    return text.rstrip().endswith(("?", "？", "؟", "か。"))
+
+
 def _ends(text: str) -> Iterator[int]:
     for found in _END.finditer(text):
         start, end = found.span()

@@ -1,8 +1,12 @@
+"""What an excerpt is worth per token: its lasting worth, plus its worth for the question if a search found it.
+
+Each part is the exponential of a weighted sum of signals. `python -m benchmarks.retention fit` writes the weights.
+"""
+
 import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import orjson
 
@@ -12,16 +16,13 @@ from ctxcli.engine.notes.entries import Entry
 from ctxcli.engine.notes.records import Record
 from ctxcli.engine.notes.search import Matches
 from ctxcli.engine.notes.sentences import LIST_ITEM
-
-if TYPE_CHECKING:
-    from ctxcli.engine.notes.catalogue import Catalogue
+from ctxcli.engine.notes.terms import QUOTED
 
 Signals = dict[str, float]
+
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+MATCH = "match"  # begins the name of each signal that depends on the question
 _CAPITALISED = lazy.pattern(r"[^.!?:\n] [A-ZÀ-ÞА-ЯΑ-Ω]\w")
-_CAPITALISED_VALUE = lazy.pattern(r'[:\[,=]"[A-Z]')
-_COMMA = lazy.pattern("[,，、،]")
-_QUOTED = lazy.pattern(r"""(?<![A-Za-z\d])['"`“‘「『《«][^\s'"`][^'"`\n]{0,40}['"`”’」』》»]""")
 _NUMBERED = lazy.pattern(rf"(?m)^(?=\W{{0,6}}[\d①-⑳]){LIST_ITEM.pattern}")
 _NAMING_KINDS = frozenset({"id", "phone", "email", "address", "url", "path", "error"})
 
@@ -32,107 +33,84 @@ def weights() -> Signals:
     return loaded
 
 
-def score(signals: Mapping[str, float]) -> float:
+def worth(signals: Mapping[str, float]) -> float:
     known = weights()
-    return sum([known.get(name, 0.0) * value for name, value in signals.items()])
+    return math.exp(max(-50.0, min(50.0, sum([known.get(name, 0.0) * value for name, value in signals.items()]))))
 
 
-def excerpt_signals(entry: Entry) -> Signals:
+def lasting_signals(entry: Entry) -> Signals:
+    """Return the signals that hold whatever is asked."""
+    return _record_signals(entry) if entry.message.is_tool else _speech_signals(entry)
+
+
+def _speech_signals(entry: Entry) -> Signals:
     excerpt, message = entry.excerpt, entry.message
-
-    def per_token(amount: float) -> float:
-        return math.sqrt(amount / (excerpt.tokens + 3))
-
-    names = per_token(sum([value.kind in _NAMING_KINDS for value in excerpt.values]))
-    text = excerpt.text
-    if message.is_tool:
-        part = excerpt.part
-        return {
-            "tool": 1,
-            "call": part is None,
-            "tool_length": math.log(excerpt.tokens / 12),
-            "tool_result_length": math.log(message.tokens / 100),
-            "tool_names": 3 * names,
-            "tool_new": 3 * per_token(entry.new),
-            "tool_capitals": 3 * per_token(len(_CAPITALISED_VALUE.findall(text))),
-            "tool_values": 3 * per_token(sum([value.kind != "number" for value in excerpt.values])),
-            "tool_list": text.endswith("]"),
-            "tool_row": isinstance(part, Record) and bool(part.path) and isinstance(part.path[-1], int),
-            "tool_depth": len(part.path) / 2 if isinstance(part, Record) else 0,
-            "tool_early": 3 / (1 + message.earlier),
-        }
-    partner, user = message.partner, message.is_users
-    other = partner.evidence if partner else 0
-    own, both = probability(excerpt.evidence), probability(excerpt.evidence + other)
-    f = {
-        "user": user,
-        "matters": 2 * own,
-        "exchange_matters": 2 * both,
-        "message_matters": 2 * probability(message.evidence + other),
-        "logit": max(-4, min(4, excerpt.evidence + other)) / 2,
-        "length": math.log((excerpt.tokens + 1) / 12),
-        "message_length": math.log((message.tokens + 1) / 12),
-        "long_message": max(0.0, math.log((message.tokens + 1) / 60)),
+    text, tokens, is_users, partner = excerpt.text, excerpt.tokens, message.is_users, message.partner
+    exchange = (message, partner) if partner else (message,)
+    matters, new = probability(_evidence(entry)), _density(entry.new, tokens)
+    return {
+        "matters": _clipped(_evidence(entry)),
+        "matters_and_new": matters * new,
+        "matters_and_long": matters * _length(tokens),
+        "exchange_matters": 2 * probability(sum([each.whole_evidence for each in exchange])),
+        "exchange_new": _density(sum([each.new for each in exchange]), sum([each.tokens for each in exchange])),
+        "length": _length(tokens),
+        "message_length": _length(message.tokens),
+        "first_sentence": entry.number == 0,
         "question": "?" in text or "？" in text,
-        "numbers": 3 * per_token(len(excerpt.values)),
-        "names": 3 * names,
-        "capitals": 3 * per_token(len(_CAPITALISED.findall(text))),
-        "quotation": bool(_QUOTED.search(text)),
+        "values": _density(len(excerpt.values), tokens),
+        "capitals": _density(len(_CAPITALISED.findall(text)), tokens),
         "numbered_list": len(_NUMBERED.findall(text)) > 1,
-        "commas": 3 * per_token(len(_COMMA.findall(text))),
-        "rare": 3 * per_token(sum(excerpt.terms.values())),
-        "new": 3 * per_token(entry.new),
-        "new_for_speaker": 3 * per_token(entry.new_for_speaker),
-        "opening": 3 / (3 + message.earlier),
+        "user_new": is_users * new,
+        "user_answers": is_users and message.only_answers,
+        "user_quotes": 2 * probability(excerpt.evidence) if is_users and QUOTED.search(text) else 0,
     }
-    for n in ("new", "numbers", "length", "capitals"):
-        f["matters_" + n] = both * f[n]
-    if user:
-        for n in ("new", "numbers", "length", "question", "quotation", "names", "matters", "long_message"):
-            f["user_" + n] = f[n]
-        f["user_answers"] = bool(message.before and message.before.entries[-1].excerpt.text.endswith(("?", "？")))
-    elif partner:
-        f["reply_to_question"] = partner.entries[-1].excerpt.text.endswith(("?", "？"))
-    return f
 
 
-class RequestSignals:
-    def __init__(self, catalogue: "Catalogue", found: Matches) -> None:
-        self._catalogue, self._found = catalogue, found
-        ranked = sorted(found.scores, key=found.scores.__getitem__, reverse=True)
-        self._ranks = {n: r for r, n in enumerate(ranked)}
-        self._best = max(found.scores.values(), default=1.0)
-        self._asked = sum(found.asked.values()) or 1
+def _record_signals(entry: Entry) -> Signals:
+    excerpt, part = entry.excerpt, entry.excerpt.part
+    return {
+        "tool": 2,
+        "tool_names": _density(sum([value.kind in _NAMING_KINDS for value in excerpt.values]), excerpt.tokens),
+        "tool_values": _density(sum([value.kind != "number" for value in excerpt.values]), excerpt.tokens),
+        "tool_length": _length(excerpt.tokens),
+        "tool_list": excerpt.text.endswith("]"),
+        "tool_depth": min(2, len(part.path) / 2) if isinstance(part, Record) else 0,
+        "tool_early": 12 / (4 + entry.message.number),  # the first calls look up whom the conversation is about
+    }
 
-    def of(self, entry: Entry) -> Signals:
-        catalogue, found, message = self._catalogue, self._found, entry.message
-        age = len(catalogue.messages) - message.number
-        if message.is_tool:
-            return {
-                "tool_match": math.log1p(sum([w for t, w in found.asked.items() if t in entry.excerpt.terms]) / 2),
-                "tool_call_match": math.log1p(
-                    sum([w for t, w in found.asked.items() if t in message.entries[0].excerpt.terms]) / 2
-                ),
-                "tool_age": math.log1p(age),
-                "tool_call_named": 12 / (3 + catalogue.since_named(message.entries[0])),
-                "tool_named": 12 / (3 + catalogue.since_named(entry)),
-            }
-        f = {
-            "late": message.number / len(catalogue.messages),
-            "recent": 8 / (4 + age),
-            "reply_beside_tools": catalogue.has_calls and not message.is_users,
-            "named_speaker": message.speaker in found.speakers,
-        }
-        n = message.earlier
-        if n in self._ranks:
-            plain = {
-                "match": 3 * found.scores[n] / self._best,
-                "match_strength": math.log1p(found.own.get(n, 0.0) / 2),
-                "match_all": math.log1p(found.scores[n] / 2),
-                "answers_match": math.log1p(found.own.get(n - 1, 0.0) / 2),
-                "match_rank": max(0.0, math.log(300 / (self._ranks[n] + 1))) / 2,
-                "sentence_match": math.log1p(sum([w for t, w in found.asked.items() if t in entry.excerpt.terms]) / 2),
-            }
-            f |= plain | {f"{name}_covered": 2 * value * found.coverage for name, value in plain.items()}
-            f["user_match"] = plain["match_all"] * message.is_users
-        return f
+
+def match_signals(entry: Entry, found: Matches) -> Signals:
+    """Return the signals of an excerpt whose message the search found."""
+    excerpt, message = entry.excerpt, entry.message
+    score = found.scores[message.number]
+    strength, terms = math.log1p(score / 2), excerpt.terms
+    return {
+        "match": strength,
+        "match_trusted": 2 * strength * found.coverage,
+        "match_by_user": strength * message.is_users,
+        "match_against_best": 3 * score / found.best,
+        "match_in_sentence": math.log1p(sum([weight for term, weight in found.asked.items() if term in terms]) / 2),
+        "match_matters": _clipped(_evidence(entry)),
+        "match_length": _length(excerpt.tokens),
+        "match_message_length": _length(message.tokens),
+        "match_question": "?" in excerpt.text or "？" in excerpt.text,
+    }
+
+
+def _evidence(entry: Entry) -> float:
+    """The classifier's evidence for the excerpt, together with the other side's best."""
+    return entry.excerpt.evidence + (partner.evidence if (partner := entry.message.partner) else 0)
+
+
+def _clipped(evidence: float) -> float:
+    return max(-2.0, min(2.0, evidence / 2))
+
+
+def _length(tokens: int) -> float:
+    return math.log((tokens + 1) / 12)
+
+
+def _density(amount: float, tokens: int) -> float:
+    """The root keeps a very dense excerpt from outweighing every other signal."""
+    return 3 * math.sqrt(amount / (tokens + 3))

@@ -13,6 +13,7 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # parts of words that `\w` leaves out
 _RUN = lazy.pattern(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[{_MARKS}]){{1,60}})")
 _HAN = lazy.pattern(f"[{HAN}]")
+QUOTED = lazy.pattern(r"""(?<![A-Za-z\d])['"`“‘「『《«]([^\s'"`][^'"`\n]{0,40}?)['"`”’」』》»](?![A-Za-z\d])""")
 _STEM_LETTERS = 6  # a cut joins "allergy" to "allergic", and stands in for a stemmer in other languages
 _COMMONEST, _RAREST = math.log(1000), math.log(60_000)  # ranks in the vocabulary
 

@@ -10,14 +10,14 @@ from ctxcli.engine.notes.terms import has_keyword, terms
 from ctxcli.engine.view import View
 
 _FEWEST_HITS, _TOKENS_PER_HIT = 24, 16  # a small note needs only a narrow search
-_WORTH_FILLING = 0.04  # of the room, left unused by the estimates
+_OVERPICK = 1.05  # costs are estimates, so a little more is picked, and the worst of it is then left out
 
 
 def matches(view: View, room: int | None = None) -> Matches:
     """Search what was said before the question. One that uses an intent's keyword is a search for all of them."""
     catalogue = view.history.catalogue(view.settings.anchors)
-    before = len(catalogue.spoken)
-    while view.question and before and catalogue.spoken[before - 1].position >= view.question.position:
+    before = len(catalogue.messages)
+    while view.question and before and catalogue.messages[before - 1].position >= view.question.position:
         before -= 1
     asked = (words for words in view.settings.intents.values() if any(has_keyword(view.query, w) for w in words))
     query = " ".join([view.query, *(word for words in asked for word in words)])
@@ -51,17 +51,15 @@ class Draft:
 
     def edits(self, reason: str, values: Values) -> list[Edit]:
         """Return the note with the most valuable of these excerpts, or no edit if nothing fits."""
-        covered, budget, may_grow = self._covered(), self.free, True
-        while budget >= 0:
-            chosen = self.selection.choose(values, budget, covered)
-            lines = quotations(chosen)
+        groups = self.selection.groups(values, int(_OVERPICK * self.free), self._covered())
+        while groups or (self._prose and self.free >= 0):
+            lines = quotations([entry for group in groups for entry in group])
             text = self._text(list(lines.values()))
-            spare = self._room - self._tokens(text)
-            if spare >= 0 and not (may_grow and spare > _WORTH_FILLING * self._room):
+            if (excess := self._tokens(text) - self._room) <= 0:
                 role = self.view.settings.summary_role if self._note is Note.SUMMARY else "user"
-                sources = tuple(sorted({message.position for message in lines}))
-                return [AddNote(self._note, text, reason, role, sources)] if lines or self._prose else []
-            budget, may_grow = budget + spare, False
+                return [AddNote(self._note, text, reason, role, tuple(sorted({message.position for message in lines})))]
+            while groups and excess > 0:
+                excess -= sum([entry.cost for entry in groups.pop()])
         return []
 
     def _text(self, lines: list[Line]) -> str:

@@ -30,10 +30,10 @@ class Relevance(Stage):
         if view.excess <= 0:
             dropped = [item for unit, off in zip(view.old, off_topic, strict=True) if off for item in unit]
             return [Drop(dropped, f"not about {current}")]
-        spoken = view.history.catalogue(view.settings.anchors).spoken
+        messages = view.history.catalogue(view.settings.anchors).messages
         by_position: dict[int, float] = defaultdict(float)
         for document, score in matches(view).scores.items():
-            by_position[spoken[document].position] += score
+            by_position[messages[document].position] += score
         scores = [sum([by_position.get(item.position, 0.0) for item in unit]) for unit in view.old]
         if current is not None:
             lead = 10 * (max(scores, default=0) + 1)
