@@ -31,6 +31,7 @@ _NOTHING = Rates(0, 0)
 MOST_REPLAYED = 2000  # requests
 _FEWEST_SAMPLED = 10  # conversations
 _SHORT = 1024  # tokens; nobody needs to trim conversations that stay below this
+_WORTH_ADDING = 0.05  # of the budget; a smaller unlogged prompt is within the error of the counts
 _WORTH_TRIMMING = 0.02  # of the cost; a smaller saving is not worth anything that a trim may lose
 
 
@@ -140,7 +141,8 @@ class Sample:
         sampled = len(self._kept) if self._threshold else None
         best = max(saved, key=saved.__getitem__)
         unlogged = median_high(one.unlogged for one in self._kept)
-        return Trimming(total, budget, unlogged if unlogged > _SHORT else 0, needed, kept, best, saved[best], sampled)
+        unlogged = int(float(f"{unlogged:.2g}")) if unlogged > _WORTH_ADDING * budget else 0
+        return Trimming(total, budget, unlogged, needed, kept, best, saved[best], sampled)
 
 
 def _replayed(

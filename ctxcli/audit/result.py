@@ -229,10 +229,12 @@ class Audit:
         """The largest saving first."""
         changes = [Change(one.advice, one.cases.where, one.saving_usd, one) for one in self.findings if one.saving_usd]
         if trim := self.trimming:
-            change = f"Trim old history, in a few large cuts: --max-tokens {trim.budget} --stable."
+            change = f"Trim old history, in a few large cuts: --max-tokens {trim.budget + trim.unlogged} --stable."
             where = "ctx run, ctx serve or ctxcli.Trimmer"
             if trim.unlogged:
-                where += f", adding about {round(trim.unlogged, -3):,} to the budget for the prompt that the log lacks"
+                where += (
+                    f". That is {trim.budget:,} for what the log holds, and {trim.unlogged:,} for a prompt it lacks"
+                )
             changes.append(Change(change, where, trim.saving_usd, trim))
         return sorted(changes, key=lambda change: -change.saving_usd)
 

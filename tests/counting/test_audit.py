@@ -276,7 +276,10 @@ def test_changes_come_largest_first_and_trimming_is_priced_as_replay_does(ctx):
     assert len(savings) > 1 and savings == sorted(savings, reverse=True) and savings[-1] > 0
     assert savings[0] <= found["avoidable_usd"] < sum(savings)
     (trim,) = (change for change in found["changes"] if change["kind"] == "trimming")
-    flags = re.search(r"--max-tokens \w+ --stable", trim["change"])[0].split()
+    logged, unlogged = (int(figure.replace(",", "")) for figure in re.findall(r"\d[\d,]+", trim["where"]))
+    assert unlogged == pytest.approx(ctx("count", path, "--json").json["hidden_tokens"], rel=0.05)
+    assert f"--max-tokens {logged + unlogged} --stable" in trim["change"]
+    flags = "--max-tokens", logged, "--stable"
     none, row = ctx("replay", path, "-s", "auto", *flags, "--json").json["strategies"]
     assert trim["saving_usd"] == pytest.approx(none["cost_usd"] - row["net_cost_usd"])
 
@@ -336,7 +339,8 @@ def test_only_a_history_that_is_edited_turn_after_turn_calls_for_stable_cuts(aud
         for number in range(4):
             messages = [user(f"Summary {min(number, edits)}."), *later]
             reply = assistant(f"Answer {number}, which is long enough to be recognised.")
-            response = {"choices": [{"message": reply}], "usage": {"prompt_tokens": 12_850 + 50 * number}}
+            usage = {"prompt_tokens": 12_850 + 50 * number, "prompt_tokens_details": {"cached_tokens": 0}}
+            response = {"choices": [{"message": reply}], "usage": usage}
             request = {"model": GPT, "messages": messages}
             records.append({"session_id": "s", "request": request, "response": response, "timestamp": START + number})
             later += [reply, user("And then?")]
