@@ -11,6 +11,7 @@ from ctxcli.core.transcript import Step, Transcript, is_turn
 from ctxcli.core.usage import Usage
 from ctxcli.counting.result import Bill, Charge, Shares, Turn
 from ctxcli.pricing import Catalog, Model, cache_for, cache_warning
+from ctxcli.pricing.cache import silent_cache_warning
 from ctxcli.pricing.rates import Cost
 from ctxcli.tokens import Calibration, Meter, calibrate, is_exact, meter_for, requests_in
 
@@ -31,6 +32,8 @@ class Billing:
         self.cache = cache_for(cache, self.model, transcript, lambda steps: self.meter.request(steps))
         self.warnings = dict.fromkeys(filter(None, [self.model.warning]))
         self.warnings.update(dict.fromkeys(() if recount else transcript.usage_warnings))
+        if not recount and cache != "off" and (silent := silent_cache_warning(self.model, transcript)):
+            self.warnings[silent] = None
         self._cache_off, self._cache_warning = cache == "off", cache_warning(cache, self.model)
         self._catalog, self._named, self._recount = catalog, bool(name), recount
 

@@ -30,25 +30,34 @@ _HEADERS = {
     "user": "userid enduserid enduser customerid visitorid fromenduserid clientid uid openid user customer username "
     "用户id 客户id 访客id 用户编号 客户编号 用户 客户 用户名 用戶id",
     "input_tokens": "inputtokens prompttokens messagetokens tokensin tokensinput intokens inputtoken prompttoken "
-    "inputtokencount prompttokencount usageprompttokens usageinputtokens 输入tokens 输入token 输入token数 提示tokens",
-    "cached_tokens": "cachedtokens cachedinputtokens promptcachehittokens cachehittokens cachereadtokens "
-    "缓存tokens 缓存token 缓存token数 缓存命中tokens 缓存命中token",
+    "inputtokencount prompttokencount usageprompttokens usageinputtokens",
+    "cached_tokens": "cachedtokens cachedinputtokens promptcachehittokens cachehittokens cachereadtokens",
+    "uncached_tokens": "uncachedtokens uncachedinputtokens promptcachemisstokens cachemisstokens",
     "output_tokens": "outputtokens completiontokens answertokens responsetokens tokensout tokensoutput outtokens "
-    "outputtoken completiontoken outputtokencount completiontokencount usagecompletiontokens usageoutputtokens "
-    "输出tokens 输出token 输出token数 补全tokens",
+    "outputtoken completiontoken outputtokencount completiontokencount usagecompletiontokens usageoutputtokens",
 }
+# Chinese headers put the same few words in any order, and also in brackets. The first field whose word is there wins.
+_COUNTS_TOKENS = re.compile("token|令牌|词元|缓存未?命中|命中缓存")
+_NOT_A_COUNT = re.compile("最大|上限|限制|率|是否|费|价|金额|成本|耗时|时间|延迟|速度|写|创建|思考|推理")
+_TOKEN_WORDS = {
+    "uncached_tokens": re.compile("未命中|[未非]缓存"),
+    "cached_tokens": re.compile("(?<!含)缓存"),
+    "input_tokens": re.compile("输入|提示|提问"),
+    "output_tokens": re.compile("输出|补全|回答|回复"),
+}
+_PEOPLE = frozenset(("humanagent", "人工", "人工客服", "人工坐席", "坐席", "座席"))
 _ROLE_NAMES = {
     "user": "user human customer client visitor guest buyer caller enduser requester inbound incoming "
     "用户 客户 顾客 访客 买家 客人 用戶 客戶",
     "assistant": "assistant ai bot chatbot robot model gpt chatgpt agent support operator staff seller aiagent "
-    "humanagent supportagent outbound outgoing "
-    "客服 机器人 助手 智能客服 人工客服 智能助手 ai助手 ai客服 坐席 座席 商家 卖家 機器人",
+    f"supportagent outbound outgoing {' '.join(_PEOPLE)} "
+    "客服 机器人 助手 智能客服 智能助手 ai助手 ai客服 商家 卖家 機器人",
     "system": "system 系统 系統",
     "developer": "developer",
     "tool": "tool 工具",
 }
 FIELDS = tuple(_HEADERS)
-TOKEN_FIELDS = ("input_tokens", "cached_tokens", "output_tokens")
+TOKEN_FIELDS = ("input_tokens", "cached_tokens", "uncached_tokens", "output_tokens")
 _RANKS = {name: (field, rank) for field, names in _HEADERS.items() for rank, name in enumerate(names.split())}
 _ROLES = {name: role for role, names in _ROLE_NAMES.items() for name in names.split()}
 _NOT_PART_OF_A_NAME = re.compile(r"\([^()]*\)|[\W_]")
@@ -84,6 +93,10 @@ class TableNames:
         name = plain(cell_text(cell))
         return self.roles.get(name) or _ROLES.get(name)
 
+    def is_person(self, cell: Any) -> bool:
+        """Whether the cell names a member of staff, unless the user has said which role it is."""
+        return (name := plain(cell_text(cell))) in _PEOPLE and name not in self.roles
+
     def known_in(self, header: Iterable[str]) -> set[str]:
         """The fields for which a row of cells has a usual or a given header."""
         names = set(map(plain, header)) - {""}
@@ -112,9 +125,13 @@ def plain(name: str) -> str:
     return _NOT_PART_OF_A_NAME.sub("", normalize("NFKC", name[:200]).casefold()) or name[:200].strip()
 
 
+@lru_cache(maxsize=4096)
 def field_of(header: str) -> str | None:
     """The field that a column of this name usually holds."""
-    return _RANKS.get(plain(header), (None,))[0]
+    name = header[:200].casefold()
+    counted = (field for field, words in _TOKEN_WORDS.items() if words.search(name))
+    is_count = _COUNTS_TOKENS.search(name) and not _NOT_A_COUNT.search(name)
+    return (next(counted, None) if is_count else None) or _RANKS.get(plain(header), (None,))[0]
 
 
 def cell_text(cell: Any) -> str:
@@ -152,7 +169,8 @@ def choose_columns(rows: Sequence[Json], names: TableNames, place: str, settled:
             chosen[field] = spelled[0]
         elif field in names.required and field not in settled:
             raise NoHeader(f"it has no column {name!r}", place, f"Its columns are {listing(header)}.")
-    usual = sorted((_RANKS[plain(name)][1], name) for name in header if field_of(name) and name not in chosen.values())
+    free = (name for name in header if field_of(name) and name not in chosen.values() and not _is_flag(name, rows))
+    usual = sorted((_RANKS.get(plain(name), ("", 0))[1], name) for name in free)
     candidates = {field: [name for _, name in usual if field_of(name) == field] for field in FIELDS}
     candidates |= {field: [name] for field, name in chosen.items()}
     candidates["role"].sort(key=lambda name: -sum(bool(names.role(row.get(name))) for row in rows))
@@ -185,6 +203,12 @@ def _unused_fields(
     is_message = chosen.get("role") or chosen.get("content") or (has_roles and candidates["content"])
     is_pair = chosen.get("answer") or (candidates["answer"] and not is_message)
     return ("role", "content") if is_pair else ("question", "answer")
+
+
+def _is_flag(name: str, rows: Sequence[Json]) -> bool:
+    """Whether a column that seems to count cached tokens only says yes or no."""
+    cells = set(filter(None, (cell_value(row.get(name)) for row in rows))) if field_of(name) == "cached_tokens" else ()
+    return bool(cells) and all(cell.isalpha() for cell in cells)
 
 
 def _can_hold(field: str, name: str, rows: Sequence[Json]) -> bool:

@@ -39,7 +39,7 @@ _ID = re.compile(".(id|no|号)$")
 _OF_ONE_TURN = re.compile("message|msg|turn|request|response|call|trace|span|run|step|task|parent|token|latency")
 _USAGE_HOLDERS = ("metadata", "messagemetadata", "responsemetadata")
 _TOTALS = ("tokens", "totaltokens", "总tokens", "总token", "总token数")
-_NOT_USAGE = re.compile("max|limit|time|latency|price|cost|per|access|auth")
+_NOT_USAGE = re.compile("max|limit|time|latency|price|cost|per|access|auth|最大|上限|限制|价|费|耗时|速度")
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(?:[,.'’\s]\d{3})+")
 _ROUNDED = re.compile(r"\d[.,]\d+[Ee]\+\d+")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/])(\d\d?)\2(\d{4})")
@@ -83,6 +83,11 @@ class Table:
         if "conversation" not in self.columns:  # the rows were not grouped by it
             del columns["conversation"]
         return replace(self, columns=columns, header=header)
+
+    @property
+    def input_column(self) -> str:
+        """The column of all the input tokens, or else of those that missed the cache, or empty text."""
+        return self.columns.get("input_tokens") or self.columns.get("uncached_tokens", "")
 
     def cell(self, row: Json, field: str) -> str:
         return cell_value(row.get(column)) if (column := self.columns.get(field)) else ""
@@ -138,6 +143,19 @@ class Table:
         is_answered = answer not in ("", "NULL", "\\N") or "usage" in billed
         return asked + [{"role": "assistant", "content": answer, **logged, **billed}] * is_answered
 
+    def written_by_people(self, rows: Sequence[Json]) -> list[Json]:
+        """One conversation's rows that cost nothing, even as replies: a member of staff's, or a fixed greeting."""
+        names_models = any(self.cell(row, "model") and self._usage_is_in(row) for row in rows)
+        return [
+            row
+            for row in rows
+            if (self.names.is_person(self.cell(row, "role")) or (names_models and not self.cell(row, "model")))
+            and not self._usage_is_in(row)
+        ]
+
+    def _usage_is_in(self, row: Json) -> bool:
+        return self._is_billed(row) or any(self.cell(row, field).strip("0.") for field in TOKEN_FIELDS)
+
     def user(self, rows: Sequence[Json], place: str, warnings: list[str]) -> str | None:
         """The user of one conversation's rows. Raises `CtxError` if they could be several conversations."""
         column = self.columns.get("user")
@@ -165,7 +183,7 @@ class Table:
 
     def unread_usage(self, rows: Sequence[Json]) -> str | None:
         """A sentence on the columns that have numbers of tokens and are not billed, if there are any."""
-        if self.columns.get("input_tokens") and self.columns.get("output_tokens"):
+        if self.input_column and self.columns.get("output_tokens"):
             return None
         ignored = ("tokens",) if self.is_log else ()
         names = [name for name in self._token_columns if name not in ignored]
@@ -206,13 +224,17 @@ class Table:
         """The usage in the row's token columns, or else in a cell of JSON. None if it has a `usage` of its own."""
         if _has_usage(row):
             return None
-        if not self.columns.get("input_tokens"):
+        if not self.input_column:
             return next(filter(None, (_usage_in(name, row.get(name)) for name in self._usage_cells)), None)
         # Under this name, as under OpenAI's, the input includes the cached tokens.
-        whole = "input_tokens" if plain(self.columns["input_tokens"]) == "inputtokens" else "prompt_tokens"
-        columns = {whole if field == "input_tokens" else field: self.columns.get(field) for field in TOKEN_FIELDS}
+        whole = "input_tokens" if plain(self.input_column) == "inputtokens" else "prompt_tokens"
+        columns = {whole: self.input_column, "output_tokens": self.columns.get("output_tokens")}
         columns |= {re.sub(r"\W+", "_", name): name for name in self._token_columns if plain(name) not in _TOTALS}
         usage: Json = _filled({key: token_count(row, column) for key, column in columns.items() if column})
+        if usage and self.cell(row, "cached_tokens"):  # even 0, which says that the cache missed
+            usage["cached_tokens"] = token_count(row, self.columns["cached_tokens"])
+            if not self.columns.get("input_tokens"):
+                usage[whole] = usage.get(whole, 0) + usage["cached_tokens"]
         with suppress(ValueError):  # the table's own figure, to compare the bill with
             stated = row.get("total_price") if row.get("currency") == "USD" else row.get("cost_usd")
             usage |= _filled({"cost": float(cell_value(stated))} if usage else {})

@@ -12,7 +12,7 @@ from ctxcli.formats.registry import entries_key, format_of, kind_of_value
 from ctxcli.formats.tables import Table, UnknownRole, move_usage_to_replies
 from ctxcli.formats.traces import read_spans
 from ctxcli.input.json_values import CutOff, RawValue, entry_lines, parse_value
-from ctxcli.input.repeats import billed_elsewhere
+from ctxcli.input.repeats import with_unbilled
 from ctxcli.input.source import ENCODING_HINT, Source
 from ctxcli.input.splitting import RawLog
 from ctxcli.input.tables import TOO_MANY_CELLS
@@ -62,7 +62,9 @@ def read_log(log: RawLog, source: Source, report: ReadReport) -> Transcript | No
         else:
             transcript = _entries(parsed, log, source, report)
         report.repeated += len(log.billed_before)
-        return billed_elsewhere(transcript, log.billed_before) if transcript and log.billed_before else transcript
+        if transcript and log.billed_before:
+            return with_unbilled(transcript, lambda reply: reply.log.bill_id in log.billed_before)
+        return transcript
     except NoMessages:
         if log.alone:
             raise
@@ -142,16 +144,21 @@ def _table(
     table = table.widened(values, place)
     user = table.user(values, place, report.warnings)
     messages: list[tuple[RawValue, Any]] = []
+    free_rows = set() if table.is_log else set(map(id, table.written_by_people(values)))
+    free: set[int] = set()
     for raw, row in table.in_order(rows, itemgetter(1)):
         try:
-            messages += [(raw, message) for message in table.messages(row)]
+            said = table.messages(row)
+            messages += [(raw, message) for message in said]
+            free.update(map(id, said) if id(row) in free_rows else ())
         except Malformed as fault:
             report.skip(CtxError(str(fault), f"{log.path}:{raw.line}", getattr(fault, "hint", "")), source)
-    if table.columns.get("input_tokens"):
+    if table.input_column:
         move_usage_to_replies([message for _, message in messages])
     reading = source if table.is_log else replace(source, format="openai-chat")
     if not (transcript := _entries(messages, log, reading, report) if messages else None):
         return None
+    transcript = with_unbilled(transcript, lambda reply: id(reply.raw) in free and not reply.log.usage)
     unread = [f"{log.path}: {sentence}"] if (sentence := table.unread_usage(values)) else []
     return replace(transcript, user=transcript.user or user, usage_warnings=(*transcript.usage_warnings, *unread))
 

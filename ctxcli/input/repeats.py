@@ -4,7 +4,7 @@ It runs before the work is handed out, so the same log is billed however many pr
 """
 
 import pickle
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain, groupby
@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.jsonio import dumps
-from ctxcli.core.transcript import Step, Transcript
+from ctxcli.core.transcript import Message, Step, Transcript
 from ctxcli.formats.apps.ledger import BilledIds
 from ctxcli.formats.format import Application
 from ctxcli.formats.records import Origin, read_record
@@ -103,11 +103,11 @@ def billed_ids(log: RawLog, agent: Application) -> BilledIds:
     return ledger.billed
 
 
-def billed_elsewhere(transcript: Transcript, ids: Set[str]) -> Transcript:
+def with_unbilled(transcript: Transcript, is_free: Callable[[Message], bool]) -> Transcript:
     """The conversation with these replies as history only."""
 
     def unbilled(step: Step) -> Step:
-        if step.head.log.bill_id not in ids:
+        if step.head.role != "assistant" or not is_free(step.head):
             return step
         return replace(step, messages=(step.head.with_log(billed=False), *step.results))
 

@@ -190,6 +190,11 @@ def test_a_log_whose_own_field_could_split_it_is_not_merged_silently(ctx):
     [
         ({"prompt_tokens": 900, "prompt_cache_hit_tokens": 800, "completion_tokens": 5}, (900, 800)),
         ({"input_tokens": 100, "cache_read_input_tokens": 800, "output_tokens": 5}, (900, 800)),
+        ({"prompt_cache_miss_tokens": 100, "prompt_cache_hit_tokens": 800, "completion_tokens": 5}, (900, 800)),
+        ({"输入token(缓存未命中)": 100, "输入token(缓存命中)": 800, "输出token": 5}, (900, 800)),
+        ({"输入Token数": 900, "缓存命中Token数": 800, "输出Token数": 5, "最大输出token": 99}, (900, 800)),
+        ({"输入令牌(含缓存)": 900, "命中缓存": 800, "回复令牌": 5, "缓存命中率": 0.89}, (900, 800)),
+        ({"输入token": 900, "命中缓存": "是", "输出token": 5}, (900, 0)),
         ({"usage": '{"prompt_tokens": 900, "completion_tokens": 5}'}, (900, 0)),
         ({"tokenUsage": '{"promptTokens": 900, "completionTokens": 5}'}, (900, 0)),
         ({"metadata": '{"usage": {"prompt_tokens": 900, "completion_tokens": 5}}'}, (900, 0)),
@@ -206,6 +211,27 @@ def test_input_tokens_on_the_users_row_are_billed_with_the_reply(ctx):
     table = "chat_id,role,content,input_tokens,output_tokens\n1,user,a,900,\n1,bot,b,,5\n"
     total = ctx("count", "--total", stdin=table).json
     assert (total["input_tokens"], total["output_tokens"]) == (900, 5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "requests"),
+    [
+        ("1,bot,Welcome,,,\n1,user,a,,,\n1,bot,b,qwen-plus,900,5\n1,user,c,,,\n1,客服,d,,0,0\n", 1),
+        ("1,user,a,,,\n1,bot,b,qwen-plus,900,5\n1,user,c,,,\n1,bot,d,qwen-plus,,\n", 2),
+        ("1,user,a,,,\n1,bot,b,,,\n1,user,c,,,\n1,人工客服,d,,,\n", 1),
+    ],
+)
+def test_replies_that_no_model_wrote_are_not_billed(rows, requests, ctx):
+    table = "chat_id,role,content,model,input_tokens,output_tokens\n" + rows
+    assert ctx("count", "--total", stdin=table).json["requests"] == requests
+    assert ctx("trim", stdin=table).json[-1] == {"role": "assistant", "content": "d"}
+
+
+@pytest.mark.parametrize(("cached", "warns"), [("", True), (0, False), (1024, False)])
+def test_a_bill_that_is_silent_on_an_automatic_cache_says_so(cached, warns, ctx):
+    header = ["chat_id", "question", "answer", "model", "input_tokens", "cached_tokens", "output_tokens"]
+    rows = [[1, "Hi", "Hello", "deepseek-chat", 2000 + 10 * turn, cached, 5] for turn in range(3)]
+    assert ("how much input was cached" in ctx("count", stdin=as_csv([header, *rows])).err) == warns
 
 
 def test_usage_that_cannot_be_billed_is_reported(ctx):
