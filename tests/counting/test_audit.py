@@ -333,14 +333,16 @@ def test_advice_is_for_the_provider_in_the_log(audit, model, named):
     assert re.findall(r"\w*cache_\w+", change["change"]) == [named] and change["where"] == model
 
 
-def test_only_a_history_that_is_edited_turn_after_turn_calls_for_stable_cuts(audit):
+def test_only_a_history_that_is_edited_turn_after_turn_calls_for_stable_cuts(ctx):
+    def audit(log):  # it warns that the usage is silent on the cache
+        return ctx("audit", "--json", stdin=log).json
+
     def log(edits):
         records, later = [], []
         for number in range(4):
             messages = [user(f"Summary {min(number, edits)}."), *later]
             reply = assistant(f"Answer {number}, which is long enough to be recognised.")
-            usage = {"prompt_tokens": 12_850 + 50 * number, "prompt_tokens_details": {"cached_tokens": 0}}
-            response = {"choices": [{"message": reply}], "usage": usage}
+            response = {"choices": [{"message": reply}], "usage": {"prompt_tokens": 12_850 + 50 * number}}
             request = {"model": GPT, "messages": messages}
             records.append({"session_id": "s", "request": request, "response": response, "timestamp": START + number})
             later += [reply, user("And then?")]
