@@ -152,8 +152,8 @@ class ModelSettings(Group):
 
 @group("Input")
 class InputSettings(Group):
-    app: str | None = setting(
-        None, "Read a coding agent's own logs: all, or one such as claude-code or codex.", "NAME", file="never"
+    app: list[str] | None = setting(
+        None, "Read a coding agent's own logs: all, claude-code, codex and so on. Repeatable.", "NAME", file="never"
     )
     format: str | None = setting(None, "The log's format. Default: recognised.", "NAME")
     id: str | None = setting(None, "Use only the conversation with this id.", "ID", file="never")
@@ -163,7 +163,7 @@ class InputSettings(Group):
     column: list[str] | None = setting(
         None,
         "A table's column for conversation, role, content, time, model, user, question, answer, input_tokens, "
-        "cached_tokens or output_tokens. Repeatable.",
+        "cached_tokens, uncached_tokens or output_tokens. Repeatable.",
         "FIELD=NAME",
         file="never",
         heading="Tables",

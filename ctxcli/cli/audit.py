@@ -55,4 +55,4 @@ def audit(
         print_audit(console(), summary)
     if html:
         files = ", ".join(PurePath(path).name or path for path in paths or () if path != "-")
-        write_audit_page(html, summary, files or reading.app or summary.size, warnings_given)
+        write_audit_page(html, summary, files or ", ".join(reading.app or ()) or summary.size, warnings_given)

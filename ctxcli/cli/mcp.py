@@ -46,4 +46,4 @@ def mcp(
     if paths or inputs.app:
         serve_tool(partial(original_in, paths, inputs))
     else:
-        serve_tool(partial(from_proxy, proxy) if proxy else partial(original_in, None, replace(inputs, app="all")))
+        serve_tool(partial(from_proxy, proxy) if proxy else partial(original_in, None, replace(inputs, app=["all"])))

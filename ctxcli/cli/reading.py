@@ -28,7 +28,7 @@ def source_of(reading: InputSettings, paths: list[str] | None, join: bool) -> "S
     from ctxcli.input.source import Source, app_logs
 
     if reading.app:
-        paths = [*(paths or ()), *app_logs(reading.app)]
+        paths = [*(paths or ()), *dict.fromkeys(path for app in reading.app for path in app_logs(app))]
     if not paths and sys.stdin.isatty():
         raise NoInput
     names = TableNames.of(reading.columns or {}, reading.roles or {}, reading.column or (), reading.role or ())

@@ -44,7 +44,7 @@ class Source:
     skip_bad: bool = False
     jobs: int | None = None  # None: all cores, once the input is large enough to gain
     scheduler: str | None = None
-    app: str | None = None  # the paths were found by --app, so one that is not a log is passed over
+    app: list[str] | None = None  # the paths were found by --app, so one that is not a log is passed over
     as_sent: bool = False  # of a log of `ctx serve`, read the trimmed requests and not the whole conversations
     longest_only: bool = False  # of such a log, leave out the requests that a later one holds whole
     done: frozenset[str] = frozenset()  # paths of conversations that the caller has read by itself

@@ -266,6 +266,7 @@ def test_app_finds_each_applications_logs_and_nothing_else(ctx, home, monkeypatc
     rows = ctx("count", "--app", "all", "--by", "project", "--json").lines
     assert {row["project"]: row["input_tokens"] for row in rows} == {"/srv/app": 65, "harbour": 230}
     assert ctx("count", "--app", "codex", "--total").json["input_tokens"] == 30
+    assert ctx("count", "--app", "gemini-cli", "--app", "codex", "--total").json["input_tokens"] == 260
 
 
 def test_app_says_where_it_looked(ctx, home):
