@@ -113,17 +113,12 @@ def comparable_rows(saved: SavedReplay, result: Replay, logs: Logs) -> tuple[lis
     if saved.retention_measure == _MEASURE or rows[0].facts_needed == result.rows[0].facts_needed:
         return rows, False
     # A saved file may not name code to import, so such a row's facts are not compared.
-    safe = [row for row in rows if row.trims and not any(is_import_path(str(s.get("name"))) for s in _lowered(row))]
+    safe = [row for row in rows if row.trims and not _imports_code(row)]
     plan = replace(result.plan, for_page=False, list_lost=False, turn=None)
-    candidates = [
-        replace(
-            plan.options,
-            strategy=replace(find_strategy(row.pipeline or "order", Config()), name=row.name),
-            max_tokens=row.max_tokens,
-            stable=row.stable,
-        )
-        for row in safe
-    ]
+    candidates = []
+    for row in safe:
+        strategy = replace(find_strategy(row.pipeline or "order", Config()), name=row.name)
+        candidates.append(replace(plan.options, strategy=strategy, max_tokens=row.max_tokens, stable=row.stable))
     again = replay_logs(logs, plan, candidates).rows
     for row in rows:
         today = next((other for other in again if other.identity() == row.identity()), Row())
@@ -131,9 +126,8 @@ def comparable_rows(saved: SavedReplay, result: Replay, logs: Logs) -> tuple[lis
     return rows, True
 
 
-def _lowered(row: Row) -> list[Json]:
-    """The row's stages with their keys in lower case, as they are read."""
-    return [{key.lower(): value for key, value in stage.items()} for stage in row.pipeline]
+def _imports_code(row: Row) -> bool:
+    return any(is_import_path(str(name)) for one in row.pipeline for key, name in one.items() if key.lower() == "name")
 
 
 @dataclass(frozen=True)

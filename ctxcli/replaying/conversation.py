@@ -57,9 +57,6 @@ class ReplayTurn:
         return self.context.steps[: self.index]
 
 
-Request = tuple[ReplayTurn, TrimmedSteps]
-
-
 class Conversation:
     def __init__(self, transcript: Transcript, plan: Plan) -> None:
         self.transcript, self.plan = transcript, plan
@@ -120,7 +117,9 @@ class Conversation:
         """Whether stable requests get a note for their question. An agent's do not."""
         return not self._is_agent and any(stage.recalls for stage in options.pipeline.stages)
 
-    def requests(self, options: Settings, only: Container[int] | None = None) -> Iterator[Request]:
+    def requests(
+        self, options: Settings, only: Container[int] | None = None
+    ) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
         """What `ctx trim` gives at each turn.
 
         With `only`, the turns with other numbers are left out or, in a stable row, keep the last of those turns' notes.
@@ -135,7 +134,7 @@ class Conversation:
 
     def _requests_in(
         self, context: Stretch, waiting: deque[ReplayTurn], options: Settings, only: Container[int] | None
-    ) -> Iterator[Request]:
+    ) -> Iterator[tuple[ReplayTurn, TrimmedSteps]]:
         """Until the next cut, a request only grows. So the engine makes the first and the last of such a run."""
 
         def trim(turn: ReplayTurn) -> TrimmedSteps:

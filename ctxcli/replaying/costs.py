@@ -35,6 +35,7 @@ class PriceBasis:
     with_usage: int = 0  # conversations that record usage
     uses_usage: bool = False  # and rows are priced from it
     billed_usd: float | None = 0.0  # as `ctx count` has it
+    unlogged: list[int] = field(default_factory=list)  # tokens of each first request that were billed but not logged
 
     def add(self, other: "PriceBasis") -> None:
         self.models = other.models | self.models
@@ -43,6 +44,7 @@ class PriceBasis:
         self.with_usage += other.with_usage
         self.uses_usage |= other.uses_usage
         self.billed_usd = plus(self.billed_usd, other.billed_usd)
+        self.unlogged += other.unlogged
 
 
 class Costs:
@@ -70,7 +72,8 @@ class Costs:
             billing = Billing(of.transcript, of.plan.catalog, of.plan.model)
             billed = bill_of(billing, billing.bare_turns()).totals.cost_usd
         models = {turn.model.name: turn.model for turn in of.turns}
-        return PriceBasis(models, of.billing.meter.exact, self.has_cache, has_usage, self.recorded, billed)
+        unlogged = [max(self.hidden(turn), self._prompts[turn.context]) for turn in of.turns[:1]]
+        return PriceBasis(models, of.billing.meter.exact, self.has_cache, has_usage, self.recorded, billed, unlogged)
 
     def _scale_of(self, turn: ReplayTurn) -> float:
         """Billed tokens for each counted one. Fewer where the client removed what the log still shows."""

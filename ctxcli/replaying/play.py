@@ -5,7 +5,7 @@ grows with the square of its length, so such a row may be estimated from a sampl
 """
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -41,8 +41,8 @@ class RowByTurn:
     """One row on one conversation."""
 
     row: Row
+    costs: list[float | None]  # of each turn
     tokens: list[int] = field(default_factory=list)  # of each request's logged messages, which the budget limits
-    costs: list[float | None] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)
     requests: dict[int, RecordedRequest] = field(default_factory=dict)  # by turn, for a page
     detail: Json | None = None  # of the turn that the plan asks about
@@ -80,7 +80,7 @@ class _Player:
         peak = max((turn.tokens for turn in self._turns), default=0)
         self._rivals: list[Row] = []
         self._unchanged: RowByTurn | None = None
-        self.untrimmed = RowByTurn(Row(by_model=defaultdict(Figures), peak_tokens=peak))
+        self.untrimmed = RowByTurn(Row(peak_tokens=peak), [0.0] * len(self._turns))
         never_said = {t.number: [fact for fact in t.needs if not fact.said_before(t.index)] for t in self._turns}
         self.untrimmed.row.lost = [lost_fact(conversation, t, f) for t in self._turns for f in never_said[t.number]]
         self._add_up(self.untrimmed, self._whole, never_said)
@@ -116,7 +116,7 @@ class _Player:
     def _play(self, options: Settings, to_trim: Sequence[int], only: Container[int] | None = None) -> RowByTurn:
         """Trims the turns whose numbers are in `only`, or all of them, and estimates the rest."""
         conversation, effects = self._conversation, StageEffects(options.stable)
-        result = RowByTurn(replace(Row.of(options), sampled=only is not None, by_model=defaultdict(Figures)))
+        result = RowByTurn(replace(Row.of(options), sampled=only is not None), [0.0] * len(self._turns))
         weight = 1.0 if only is None else len(to_trim) / sum(number in only for number in to_trim)
         cache, context = CacheSimulation(conversation, self.costs), None
         sizes: dict[int, Sized] = {}
@@ -131,7 +131,7 @@ class _Player:
                 missing[turn.number] = trimmed.missing
                 self._note(result, trimmed, weight)
             sizes[turn.number] = Sized(request.tokens, request.fits, cache.send(turn, request))
-        has_all = len(sizes) == len(self._turns)
+        has_all = only is None or options.stable
         every = list(sizes.values()) if has_all else estimate(sizes, to_trim, self._whole)
         self._add_up(result, every, missing, to_trim)
         result.row.peak_tokens = max((size.tokens for size in sizes.values()), default=0)
@@ -147,11 +147,10 @@ class _Player:
             figures.user_words_kept += round(weight * kept)
             figures.user_words += round(weight * said)
         result.warnings.update(dict.fromkeys(request.changelog.warnings))
-        result.costs.append(0.0)
         for call in request.changelog.calls:
             cost = plan.summary_model.cost(call) if plan.summary_model else None
             figures.add(Figures(summary_calls=1, summary_cost_usd=cost, cost_usd=cost, uncached_cost_usd=cost))
-            result.costs[-1] = plus(result.costs[-1], cost)
+            result.costs[turn.number - 1] = plus(result.costs[turn.number - 1], cost)
         if plan.list_lost or self.recorder:
             result.row.lost += trimmed.lost
         if self.recorder:
@@ -163,23 +162,20 @@ class _Player:
         self, result: RowByTurn, sizes: Sequence[Sized], missing: dict[int, list[Fact]], to_trim: Sequence[int] = ()
     ) -> None:
         """Prices every turn. `missing` has the turns that were played, which stand for all of `to_trim`."""
-        row, summaries = result.row, result.costs
+        row = result.row
         needs = {number: _found(self._turns[number - 1].needs) for number in to_trim}
         seen = [count for number, count in needs.items() if number in missing]
         per_fact = sum(needs.values()) / sum(seen) if any(seen) else 1.0
         per_turn = sum(map(bool, needs.values())) / sum(map(bool, seen)) if any(seen) else 1.0
         lost: Counter[str] = Counter()
-        result.tokens, result.costs = [size.tokens for size in sizes], []
-        for turn, size in zip(self._turns, sizes, strict=True):
+        result.tokens = [size.tokens for size in sizes]
+        for at, (turn, size) in enumerate(zip(self._turns, sizes, strict=True)):
             figures, lacking = row.by_model[turn.model.name], missing.get(turn.number, [])
-            result.costs.append(self._pay(figures, turn, size, lacking, per_turn))
+            result.costs[at] = plus(result.costs[at], self._pay(figures, turn, size, lacking, per_turn))
             lost[turn.model.name] += _found(lacking)
-        if any(figures.summary_calls for figures in row.by_model.values()):
-            result.costs = list(map(plus, result.costs, summaries))
         for model, figures in row.by_model.items():
             figures.facts_kept = max(0, figures.facts_needed - figures.unmet - round(per_fact * lost[model]))
             row.add(figures)
-        row.by_model = dict(row.by_model)
 
     def _pay(self, figures: Figures, turn: ReplayTurn, size: Sized, lacking: list[Fact], weight: float) -> float | None:
         """Adds one request to the figures, and returns its cost."""

@@ -7,6 +7,7 @@ from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ctxcli.core.currency import with_amounts
 from ctxcli.core.transcript import Heading, Json
 from ctxcli.engine.settings import Settings
 from ctxcli.replaying.costs import PriceBasis
@@ -122,7 +123,7 @@ class Replay:
         if self.plan.list_lost:
             lost = ([*row.identity().values(), *astuple(fact)] for row in self.rows for fact in row.lost)
             return [[*Row().identity(), *(column.name for column in fields(LostFact))], *lost]
-        records = [self._figures(index, row) for index, row in enumerate(self.rows)]
+        records = [with_amounts(self._figures(index, row)) for index, row in enumerate(self.rows)]
         return [list(records[0]), *(list(record.values()) for record in records)]
 
     def _advice_json(self) -> Json:
@@ -138,7 +139,7 @@ class Replay:
     def _figures(self, index: int, row: Row) -> Json:
         advice = self.recommendation
         marks = {"unbeaten": index in advice.unbeaten, "fewer_tokens_higher_cost": index in advice.dearer}
-        score = {"score": round(advice.score(row), 6)}
+        score = {"score": round(100 * advice.score(row), 4)}
         return row.figures() | marks | row.rounded("net_cost_usd", "user_kept", "sampled") | score
 
     def _row_json(self, index: int, row: Row) -> Json:

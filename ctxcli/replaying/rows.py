@@ -1,6 +1,6 @@
 """What replay measures for one strategy, in a form that adds up over conversations."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, fields
 from operator import add
 from typing import NamedTuple
@@ -103,7 +103,7 @@ class Row(Figures):
     pipeline: list[Json] = field(default_factory=list)
     peak_tokens: int = 0
     sampled: bool = False  # some of its turns are estimated from others
-    by_model: dict[str, Figures] = field(default_factory=dict)
+    by_model: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     stages: dict[str, StageFigures] = field(default_factory=dict)
     lost: list[LostFact] = field(default_factory=list)
     samples: Counter[tuple[int, int]] = field(default_factory=Counter)  # conversations, by facts kept and needed
@@ -136,7 +136,7 @@ class Row(Figures):
         self.peak_tokens = max(self.peak_tokens, one.peak_tokens)
         self.sampled |= one.sampled
         for model, figures in one.by_model.items():
-            self.by_model.setdefault(model, Figures()).add(figures)
+            self.by_model[model].add(figures)
         for name, stage in one.stages.items():
             self.stages[name] = StageFigures(*map(add, self.stages.get(name, StageFigures()), stage))
         self.samples[one.facts_kept, one.facts_needed] += one.facts_needed > 0

@@ -11,7 +11,6 @@ from ctxcli.replaying.play import play_all
 
 class TrimSaving(NamedTuple):
     saving_usd: float | None  # net of fetching again what was dropped; may be negative; None where a price is unknown
-    flags: str  # of `ctx trim`, `ctx serve` or `ctx replay`, to do the same
     facts_needed: int
     facts_kept: int
 
@@ -21,4 +20,4 @@ def trim_saving(transcript: Transcript, catalog: Catalog, model: str | None, bud
     plan = Plan(strategies=(PRESETS["auto"],), budgets=(budget,), modes=(True,), catalog=catalog, model=model)
     none, row = (played.row for played in play_all(plan, plan.candidates, transcript).played)
     saved = None if none.cost_usd is None or row.net_cost_usd is None else none.cost_usd - row.net_cost_usd
-    return TrimSaving(saved, f"--max-tokens {budget} --stable", row.facts_needed, row.facts_kept)
+    return TrimSaving(saved, row.facts_needed, row.facts_kept)

@@ -98,9 +98,8 @@ def tune(logs: Logs, plan: Plan, goal: Goal) -> Tuning:
     winner, row = search.ranked()[0]
     checked = _replay(logs, plan, [winner], held, "Checking") if held else None
     check_expectations(plan, first.checked | (checked.checked if checked else set()))
-    result = replace(first, candidates=[winner])
-    result.rows = [first.rows[0], row]
-    return Tuning(goal, winner, len(search.tried), result, checked)
+    first.candidates, first.rows[1:] = [winner], [row]
+    return Tuning(goal, winner, len(search.tried), first, checked)
 
 
 class _Search:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_high
 from typing import NamedTuple
 
 from ctxcli.pricing.cache import cache_warning
@@ -17,6 +18,7 @@ Cells = dict[str, str]  # one line of a table, by heading; a heading that starts
 Answer = tuple[str, dict[str, tuple[str, str]]]  # a title; and for each side, its text and the facts only it has
 
 _FEW_FACTS, _GOOD_RETENTION = 20, 0.9
+_COUNTING_ERROR = 100  # tokens
 _MEANINGS = {
     "cuts": "stable cuts seldom and keeps the prompt cache; per turn cuts at every request",
     ">net cost": "with fetching again what an agent needed and lacked",
@@ -61,6 +63,8 @@ def summarise(result: Replay) -> Summary:
     best = None if advice.choice is None else rows[advice.choice]
     labels = [label(row, len(result.plan.budgets) > 1) for row in rows]
     verdict, *grounds = _verdict(result, best)
+    worse = sum(bool(difference.worse) for difference in result.differences or ())
+    gate = f"Failed: {counted(worse, 'row')} worse than the baseline allows." if worse else "Passed."
     moved = [one for one in result.differences or () if one.cost_change or one.retention_change or one.worse]
     spent = "cost" if advice.priced else "tokens sent"
     return Summary(
@@ -75,7 +79,7 @@ def summarise(result: Replay) -> Summary:
         {"*": f"no other row beats it on both {spent} and facts kept", **_MEANINGS},
         _by_model(best, rows[0]) if best and len(result.basis.models) > 1 else [],
         list(map(_stages, rows)),
-        _gate(result.differences) if result.differences else "",
+        gate if result.differences else "",
         list(map(_difference, moved)),
         _answers(result),
     )
@@ -146,6 +150,7 @@ def _cautions(result: Replay, best: Row | None) -> list[str]:
         return lines
     if models := dearer_models(best, none):
         lines.insert(0, f"{label(best)} costs more than not trimming on {models}.")
+    lines += [f"{note[0].upper()}{note[1:]}." for note in unlogged_prompt(result, best)]
     if best.sampled:
         lines.append(f"The figures of {label(best)} are {_MEANINGS['~']}.")
     if best.overflows:
@@ -223,11 +228,6 @@ def _stages(row: Row) -> list[Cells]:
         {"stage": excerpt(name)} | {heading: f"{amount:,}" for heading, amount in zip(headings, stage, strict=True)}
         for name, stage in row.stages.items()
     ]
-
-
-def _gate(differences: Sequence[Difference]) -> str:
-    worse = sum(bool(difference.worse) for difference in differences)
-    return f"Failed: {counted(worse, 'row')} worse than the baseline allows." if worse else "Passed."
 
 
 def _difference(difference: Difference) -> Cells:
@@ -311,6 +311,15 @@ def price_warnings(result: Replay) -> list[str]:
     models = result.basis.models.values()
     warnings = (warning for model in models for warning in (model.warning, cache_warning(result.plan.cache, model)))
     return list(dict.fromkeys(filter(None, warnings)))
+
+
+def unlogged_prompt(result: Replay, row: Row) -> list[str]:
+    """A caution, if the row's budget is too small for live requests because the logs lack their prompt."""
+    tokens = round(median_high(result.basis.unlogged), -2)
+    if tokens <= _COUNTING_ERROR or not isinstance(row.max_tokens, int):
+        return []
+    cause = f"the bills include about {tokens:,} tokens of prompt that the logs lack"
+    return [f"{cause}, so give ctx serve, ctx run or a Trimmer a budget of {row.max_tokens + tokens:,}"]
 
 
 def too_small(row: Row) -> str:

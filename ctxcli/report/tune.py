@@ -10,8 +10,8 @@ from ctxcli.core.transcript import Json
 from ctxcli.engine.strategies import stage_entry
 from ctxcli.replaying.result import CAVEAT, VERSION, Replay
 from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
+from ctxcli.report import replay_summary as say
 from ctxcli.report.figures import counted, excerpt, money, price
-from ctxcli.report.replay_summary import against, dearer_models, label, model_names, price_warnings, share, too_small
 from ctxcli.settings import is_setting
 
 _NAME = "tuned"
@@ -21,11 +21,11 @@ def tuning_toml(tuning: Tuning, settings: dict[str, Any], config: Config) -> str
     """`settings` are the flags that the search ran with, which the winner needs too."""
     options = tuning.options
     lines = [
-        f"Goal: {_goal(tuning.goal)}, on {model_names(tuning.searched)}.",
-        f"Best of {tuning.tried:,} tried: {label(tuning.searched.rows[1])}.",
+        f"Goal: {_goal(tuning.goal)}, on {say.model_names(tuning.searched)}.",
+        f"Best of {tuning.tried:,} tried: {say.label(tuning.searched.rows[1])}.",
         _outcome("Searched", tuning.searched),
         *([_outcome("Held out", tuning.held_out)] if tuning.held_out else []),
-        *(f"Caution: {caution}." for caution in (*cautions(tuning), *price_warnings(tuning.searched))),
+        *(f"Caution: {caution}." for caution in (*cautions(tuning), *say.price_warnings(tuning.searched))),
         CAVEAT,
     ]
     if passed := [f"--{name.replace('_', '-')}" for name in settings if not is_setting(name)]:
@@ -66,11 +66,11 @@ def cautions(tuning: Tuning) -> list[str]:
     if not tuning.found:
         tried = f"none of the {tuning.tried:,} tried meets the goal of {_goal(tuning.goal)}"
         if winner.budget_too_small:
-            return [f"{tried}: {too_small(winner)}. Raise --max-tokens."]
+            return [f"{tried}: {say.too_small(winner)}. Raise --max-tokens."]
         if unmet := winner.unmet + (tuning.held_out.rows[1].unmet if tuning.held_out else 0):
-            return [f"{tried} and your expectations. The nearest is {label(winner)}, which misses {unmet:,}."]
-        return [f"{tried}. The nearest is {label(winner)}. {_outcome('Searched', tuning.searched)}"]
-    found = []
+            return [f"{tried} and your expectations. The nearest is {say.label(winner)}, which misses {unmet:,}."]
+        return [f"{tried}. The nearest is {say.label(winner)}. {_outcome('Searched', tuning.searched)}"]
+    found = say.unlogged_prompt(tuning.searched, winner)
     if tuning.held_out is None:
         found.append("too few conversations to tell: with only one, nothing is left to check the winner on")
     elif tuning.too_few:
@@ -80,10 +80,10 @@ def cautions(tuning: Tuning) -> list[str]:
     if tuning.confirmed is False:
         found.append("the winner misses the goal on the held-out conversations; search more logs, or a stricter goal")
     if not tuning.worthwhile:
-        fault = f"keeps only {share(winner.user_kept)} of the user's words and " * (winner.user_kept < 0.5)
-        best = f"{fault}{against(winner, none)}" if winner.trimmed_requests else "trims nothing"
+        fault = f"keeps only {say.share(winner.user_kept)} of the user's words and " * (winner.user_kept < 0.5)
+        best = f"{fault}{say.against(winner, none)}" if winner.trimmed_requests else "trims nothing"
         found.insert(0, f"trimming is not worth it here: the best setting that meets the goal {best}")
-    if dearer := dearer_models(winner, none):
+    if dearer := say.dearer_models(winner, none):
         found.append(f"the winner costs more than not trimming on {dearer}")
     if winner.sampled:
         found.append("the winner's figures are estimated from a sample of turns; --exact trims every one")
@@ -100,10 +100,10 @@ def _goal(goal: Goal) -> str:
 def _outcome(side: str, result: Replay) -> str:
     none, row = result.rows
     error = f" ± {200 * row.retention_error:.1f}" if row.retention_error else ""
-    facts = f"{share(row.retention)}{error} of {row.facts_needed:,} facts and " * bool(row.facts_needed)
-    kept = f"kept {facts}{share(row.user_kept)} of the user's words"
+    facts = f"{say.share(row.retention)}{error} of {row.facts_needed:,} facts and " * bool(row.facts_needed)
+    kept = f"kept {facts}{say.share(row.user_kept)} of the user's words"
     cost = "" if row.net_cost_usd is None else f", at {money(row.net_cost_usd / row.requests)} a request"
-    return f"{side}, {counted(result.conversations, 'conversation')}: {kept}; {against(row, none)}{cost}."
+    return f"{side}, {counted(result.conversations, 'conversation')}: {kept}; {say.against(row, none)}{cost}."
 
 
 def _side(result: Replay) -> Json:

@@ -1,4 +1,3 @@
-import cProfile
 import csv
 import io
 import json
@@ -7,13 +6,16 @@ import re
 import shlex
 import threading
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from rich.cells import cell_len
 
 import ctxcli
 from benchmarks.replay import made_up_chat, times_tokenized
+from ctxcli.engine.session import Session
 from ctxcli.engine.strategies import PRESETS
+from ctxcli.replaying import conversation
 from ctxcli.report import terminal
 from tests.builders import SAMPLES, assistant, jsonl, system, user
 from tests.replay.logs import row_of, small_talk, support_chat, support_chats
@@ -306,14 +308,15 @@ def test_text_is_tokenized_once_for_all_strategies():
     assert times_tokenized(turns=40) == 1
 
 
-def test_the_work_of_a_stable_turn_does_not_grow_with_the_history():
-    def calls(turns):
-        with cProfile.Profile() as profile:
-            ctxcli.replay(made_up_chat(turns), strategy=["tokens", "summary"], max_tokens=500, stable=True)
-        return sum(entry.callcount for entry in profile.getstats())
+def test_the_engine_makes_only_the_requests_at_each_end_of_a_stable_run(monkeypatch):
+    def replayed():
+        return ctxcli.replay(made_up_chat(200), strategy=["tokens", "roles"], max_tokens=3000, stable=True, lost=True)
 
-    calls(15)
-    assert calls(320) <= 4.8 * calls(80)
+    with patch.object(Session, "trim", autospec=True, side_effect=Session.trim) as trim:
+        quick = replayed()
+    assert trim.call_count < 2 * 200 / 5
+    monkeypatch.setattr(conversation, "_LONGEST_RUN", 0)
+    assert quick == replayed()
 
 
 def test_all_widens_what_the_config_narrows(ctx):

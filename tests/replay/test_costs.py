@@ -1,5 +1,6 @@
 """Rows against the bill of a made-up provider, which shares no code with replay's pricing."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -100,6 +101,19 @@ def test_a_request_that_was_billed_did_fit_the_window():
     messages = [user("go"), assistant("ok", model="gpt-4o", usage={"prompt_tokens": 150_000, "completion_tokens": 1})]
     rows = (ctxcli.replay(messages, **STABLE, **window)["strategies"][0] for window in ({}, {"window": 99_000}))
     assert [row["overflows"] for row in rows] == [0, 1]
+
+
+@pytest.mark.parametrize("command", ["replay", "tune"])
+def test_the_budget_for_live_requests_includes_the_prompt_that_the_log_lacks(ctx, recorded, command):
+    advice = "6,000 tokens of prompt that the logs lack, so give ctx serve, ctx run or a Trimmer a budget of 9,000"
+    assert advice in " ".join(ctx(command, *FLAGS, stdin=recorded).out.split())
+    assert "logs lack" not in ctx(command, *FLAGS, stdin=run()).out
+
+
+def test_csv_has_amounts_in_the_chosen_currency(ctx, recorded):
+    Path("ctx.toml").write_text("[exchange]\nCNY = 7")
+    none, _ = csv.DictReader(ctx("replay", *FLAGS, "--currency", "CNY", "--csv", stdin=recorded).out.splitlines())
+    assert (none["currency"], float(none["amount"])) == ("CNY", pytest.approx(7 * float(none["cost_usd"])))
 
 
 def test_recount_is_the_plain_simulation(ctx, histories, recorded):

@@ -72,7 +72,7 @@ def test_the_printed_rule_gives_the_scores(ctx):
     assert document["rule"] in " ".join(ctx("replay", stdin=support_chat()).out.split())
     for one in rows:
         score = one["net_cost_usd"] / none["cost_usd"] + (1 - one["retention"]) + 0.25 * (1 - one["user_kept"])
-        assert one["score"] == pytest.approx(score, abs=1e-5)
+        assert one["score"] == pytest.approx(100 * score, abs=1e-3)
     chosen = row_of(document, document["recommended"]["name"], document["recommended"]["stable"])
     assert chosen["score"] == min(one["score"] for one in rows)
 

@@ -20,7 +20,6 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
     names = [name_of(one.heading) for one in shown]
     if len(set(names)) < len(names):
         names = [f"{name_of(one.heading)} · {tail(PurePath(one.heading.id).name, 24)}" for one in shown]
-    lost = [[played.row.facts_needed - played.row.facts_kept for played in one.played] for one in shown]
     files = ", ".join(PurePath(log).name or log for log in logs if log != "-")
     write_page(
         path,
@@ -40,7 +39,7 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
             "budgets": [row.max_tokens for row in result.rows],
             "priced": result.recommendation.priced,
             "kept": "facts kept" if result.rows[0].facts_needed else "user kept",
-            "lost": lost,
+            "lost": [[played.row.facts_needed - played.row.facts_kept for played in one.played] for one in shown],
             "lostInAll": [row.facts_needed - row.facts_kept for row in result.rows],
             "conversations": conversations,
         },
