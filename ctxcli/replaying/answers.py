@@ -13,7 +13,7 @@ from ctxcli.core.transcript import Json, Message, Step, Transcript
 from ctxcli.engine.settings import Settings
 from ctxcli.input.rereadable import Logs
 from ctxcli.llm import NO_ANSWER, Answerer, ModelLabeller, ModelSummarizer, Tally
-from ctxcli.replaying.conversation import Conversation, ReplayTurn
+from ctxcli.replaying.conversation import ReplayLog, ReplayTurn
 from ctxcli.replaying.plan import MaxTokens, Plan
 from ctxcli.replaying.recommendation import Recommendation
 from ctxcli.replaying.result import Replay
@@ -36,7 +36,7 @@ class Comparison:
     only_trimmed: Sequence[str] = ()
 
 
-class Sample(NamedTuple):
+class SampledTurn(NamedTuple):
     rank: tuple[bool, bytes]
     unanswered: Comparison
     requests: tuple[Json, Json]  # untrimmed, and trimmed
@@ -59,7 +59,7 @@ def _dry_run(plan: Plan, transcript: Transcript) -> Tally:
     if isinstance(settings.labeller, ModelLabeller):
         settings = replace(settings, labeller=settings.labeller.dry_run(tally))
     plan = replace(plan, options=settings)
-    conversation = Conversation(transcript, plan)
+    conversation = ReplayLog(transcript, plan)
     for options in plan.candidates:
         for _ in conversation.requests(options) if options.pipeline.writer or settings.labeller else ():
             pass
@@ -91,16 +91,16 @@ def answers(
     return comparisons
 
 
-def _samples(plan: Plan, options: Settings, count: int, transcript: Transcript) -> list[Sample]:
+def _samples(plan: Plan, options: Settings, count: int, transcript: Transcript) -> list[SampledTurn]:
     """Turns that the strategy changed, first those that needed a fact. The same log gives the same turns."""
 
     def rank(turn: ReplayTurn) -> tuple[bool, bytes]:
         return not turn.needs, blake2b(f"{turn.number} {turn.reply.text}".encode(errors="replace")).digest()
 
-    conversation = Conversation(transcript, plan)
+    conversation = ReplayLog(transcript, plan)
     changed = ((turn, sent.steps) for turn, sent in conversation.requests(options) if sent.tokens != turn.tokens)
     return [
-        Sample(
+        SampledTurn(
             rank(turn),
             Comparison(transcript.id, turn.number, turn.question, *Row.of(options).identity().values()),
             (_chat_request(transcript, turn.history), _chat_request(transcript, steps)),
@@ -139,7 +139,7 @@ def _chat_message(message: Message, step: Step) -> Json:
     return {"role": role, "content": spoken(message) if message.calls else text}
 
 
-def _compared(sample: Sample, answerer: Answerer) -> Comparison:
+def _compared(sample: SampledTurn, answerer: Answerer) -> Comparison:
     whole, trimmed = map(answerer.answer, sample.requests)
     both = replace(sample.unanswered, untrimmed=whole, trimmed=trimmed)
     if whole.startswith(NO_ANSWER) or trimmed.startswith(NO_ANSWER):
@@ -147,7 +147,7 @@ def _compared(sample: Sample, answerer: Answerer) -> Comparison:
     return replace(both, only_untrimmed=_only_in(whole, trimmed, sample), only_trimmed=_only_in(trimmed, whole, sample))
 
 
-def _only_in(answer: str, other: str, sample: Sample) -> list[str]:
+def _only_in(answer: str, other: str, sample: SampledTurn) -> list[str]:
     values = (spellings[0] for spellings in used_by(Message("assistant", (answer,)), sample.vocabulary))
     answer, other = plain(answer), plain(other)
     return [fact for fact in dict.fromkeys((*sample.needed, *values)) if holds(answer, fact) and not holds(other, fact)]

@@ -19,7 +19,7 @@ from ctxcli.engine.settings import Settings
 from ctxcli.pricing import Catalog, Model
 from ctxcli.pricing.cache import cache_enabled
 from ctxcli.replaying.plan import Plan
-from ctxcli.replaying.retention import Fact, NeededFacts, Texts, UserWords
+from ctxcli.replaying.retention import Fact, FactFinder, Texts, UserWords
 from ctxcli.tokens import meter_for, requests_in
 
 _PER_REQUEST = ("order", "repair", "last resort")  # stages
@@ -30,7 +30,7 @@ _LONGEST_RUN = 32  # turns, whose requests are held at once
 class Stretch:
     """A part of the conversation in which the history only grew. A compaction or a rewind starts another."""
 
-    def __init__(self, transcript: Transcript, memo: Memo, facts: NeededFacts) -> None:
+    def __init__(self, transcript: Transcript, memo: Memo, facts: FactFinder) -> None:
         self.transcript, self.memo, self.facts = transcript, memo, facts
         self.steps, self.logged = transcript.steps, frozenset(transcript.steps)
         self.user_words = UserWords(self.steps, facts.kinds)
@@ -57,7 +57,7 @@ class ReplayTurn:
         return self.context.steps[: self.index]
 
 
-class Conversation:
+class ReplayLog:
     def __init__(self, transcript: Transcript, plan: Plan) -> None:
         self.transcript, self.plan = transcript, plan
         self.model = plan.catalog.model_for(transcript, plan.model)
@@ -76,7 +76,7 @@ class Conversation:
             if envelope != counted_with:
                 memo, counted_with = Memo(meter_for(self.model, envelope)), envelope
             alone = replace(transcript, steps=steps, envelope=envelope, earlier=(), earlier_envelopes=())
-            self.contexts.append(Stretch(alone, memo, NeededFacts(steps, self.texts)))
+            self.contexts.append(Stretch(alone, memo, FactFinder(steps, self.texts)))
             self._add_turns(self.contexts[-1], billed)
         self._is_agent = any(turn.acts for turn in self.turns)
         self.checked: list[int] = []  # the indexes of the expectations that found their turn here

@@ -16,7 +16,7 @@ from ctxcli.counting.conversation import bill_of
 from ctxcli.engine.edits import TrimmedSteps
 from ctxcli.pricing import Model
 from ctxcli.pricing.cache import Block, blocks_of, cache_for
-from ctxcli.replaying.conversation import Conversation, ReplayTurn
+from ctxcli.replaying.conversation import ReplayLog, ReplayTurn
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import plus
 
@@ -50,7 +50,7 @@ class PriceBasis:
 class Costs:
     """Prices requests for one conversation. Its caches count tokens as the meter does, and the bill scales them."""
 
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: ReplayLog) -> None:
         self._conversation = conversation
         self.recorded = any(turn.billed.recorded for turn in conversation.turns)
         self._scale = scale = conversation.billing.calibration.scale
@@ -135,7 +135,7 @@ class Costs:
 class CacheSimulation:
     """The prompt cache over one row's requests. Where usage is recorded, the bill says when it expired."""
 
-    def __init__(self, conversation: Conversation, costs: Costs) -> None:
+    def __init__(self, conversation: ReplayLog, costs: Costs) -> None:
         self._costs, self._cache = (
             costs,
             cache_for(conversation.plan.cache, conversation.model, conversation.transcript),

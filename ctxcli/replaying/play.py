@@ -13,10 +13,10 @@ from typing import NamedTuple
 from ctxcli.core.transcript import Heading, Json, Transcript
 from ctxcli.core.usage import Usage
 from ctxcli.engine.settings import Settings
-from ctxcli.replaying.conversation import Conversation, ReplayTurn
+from ctxcli.replaying.conversation import ReplayLog, ReplayTurn
 from ctxcli.replaying.costs import CacheSimulation, Costs, PriceBasis
 from ctxcli.replaying.plan import Plan
-from ctxcli.replaying.recommendation import Rule
+from ctxcli.replaying.recommendation import Scoring
 from ctxcli.replaying.recording import RecordedRequest, Recorder, Recording
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import Figures, Row, plus
@@ -60,7 +60,7 @@ class PlayedConversation:
 
 
 def play_all(plan: Plan, candidates: Sequence[Settings], transcript: Transcript) -> PlayedConversation:
-    conversation, played = Conversation(transcript, plan), {}
+    conversation, played = ReplayLog(transcript, plan), {}
     player = _Player(conversation)
     for index, options in sorted(enumerate(candidates), key=lambda pair: not pair[1].stable):  # the quick ones first
         played[index] = player.play(options)
@@ -72,7 +72,7 @@ def play_all(plan: Plan, candidates: Sequence[Settings], transcript: Transcript)
 class _Player:
     """Plays rows on one conversation. They share its prices, and its recorder if the plan is for a page."""
 
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: ReplayLog) -> None:
         self._conversation, self._plan, self._turns = conversation, conversation.plan, conversation.turns
         self.costs = Costs(conversation)
         self.recorder = Recorder(conversation) if self._plan.for_page else None
@@ -104,7 +104,7 @@ class _Player:
         is_slow = len(to_trim) > _WORTH_A_TRIAL[0] and sum(turns[n - 1].tokens for n in to_trim) > _WORTH_A_TRIAL[1]
         if is_slow and self._rivals and not options.stable:
             trial = self._play(options, to_trim, sample(turns, to_trim, _TRIAL_RUNS))
-            rule = Rule([none, trial.row])
+            rule = Scoring([none, trial.row])
             # A few turns say little about facts, so the row is charged for only half of those that it lost.
             at_best = (rule.score(trial.row) + rule.with_words(trial.row)) / 2
             beaten_by = (one for one in self._rivals if rule.score(one) < at_best)

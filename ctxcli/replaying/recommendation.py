@@ -11,7 +11,7 @@ _AGENT_WORDS, _CHAT_WORDS = 1.0, 0.25
 _CLOSE = 0.03  # of the untrimmed cost
 
 
-class Rule:
+class Scoring:
     """Scores rows as shares of the untrimmed cost, so that not trimming scores 1. `rows[0]` is not trimming."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
@@ -59,7 +59,7 @@ class Rule:
         ]
 
 
-class Recommendation(Rule):
+class Recommendation(Scoring):
     """The rule's choice among the rows, which are given by their indexes."""
 
     def __init__(self, rows: Sequence[Row]) -> None:

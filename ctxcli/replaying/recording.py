@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ctxcli.core.transcript import Message, Step
 from ctxcli.engine.edits import Change
-from ctxcli.replaying.conversation import Conversation, Stretch
+from ctxcli.replaying.conversation import ReplayLog, Stretch
 from ctxcli.replaying.trimmed_turn import Fate, TrimmedTurn, fate_of_sent, spoken
 
 T = TypeVar("T", bound=Hashable)
@@ -58,7 +58,7 @@ class Recording:
 
 
 class Recorder:
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: ReplayLog) -> None:
         self.recording = made = Recording()
         self._numbers = conversation.numbers
         self._logged: dict[Message, int] = {}

@@ -43,7 +43,7 @@ class Texts(dict[Message, str]):
         return text
 
 
-class NeededFacts:
+class FactFinder:
     """Finds what each reply of one context took from its earlier messages, and from nowhere else."""
 
     def __init__(self, steps: Sequence[Step], texts: Texts) -> None:

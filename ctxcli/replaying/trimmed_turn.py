@@ -10,7 +10,7 @@ from ctxcli import formats
 from ctxcli.core.markers import Note
 from ctxcli.core.transcript import Json, Message, Step
 from ctxcli.engine.edits import Change, TrimmedSteps
-from ctxcli.replaying.conversation import Conversation, ReplayTurn, lasts
+from ctxcli.replaying.conversation import ReplayLog, ReplayTurn, lasts
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import LostFact, StageFigures
 
@@ -103,7 +103,7 @@ class StageEffects:
 class TrimmedTurn:
     """It holds only until `effects` records the next request."""
 
-    conversation: Conversation
+    conversation: ReplayLog
     turn: ReplayTurn
     request: TrimmedSteps
     effects: StageEffects
@@ -178,7 +178,7 @@ class TrimmedTurn:
 
 
 def lost_fact(
-    conversation: Conversation,
+    conversation: ReplayLog,
     turn: ReplayTurn,
     fact: Fact,
     stage: str = "not in the log",

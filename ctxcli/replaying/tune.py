@@ -13,7 +13,7 @@ from ctxcli.engine.strategies import STAGES, Strategy
 from ctxcli.input.rereadable import Logs
 from ctxcli.replaying.plan import Outline, Overview, Plan, fingerprint, outline_of
 from ctxcli.replaying.play import PlayedConversation, play_all
-from ctxcli.replaying.recommendation import Rule
+from ctxcli.replaying.recommendation import Scoring
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Row
 from ctxcli.replaying.run import check_expectations, nothing_to_replay
@@ -64,12 +64,12 @@ class Tuning:
     @property
     def worthwhile(self) -> bool:
         """Whether the winner is better than not trimming. It always is if not trimming fails the goal."""
-        (none, winner), rule = self.searched.rows, Rule(self.searched.rows)
+        (none, winner), rule = self.searched.rows, Scoring(self.searched.rows)
         return not self.goal.met_by(none) or rule.forced(winner) or rule.with_words(winner) < 1
 
     @property
     def harmful(self) -> bool:
-        return not self.worthwhile and Rule(self.searched.rows).harmful(self.searched.rows[1])
+        return not self.worthwhile and Scoring(self.searched.rows).harmful(self.searched.rows[1])
 
     @property
     def confirmed(self) -> bool | None:
@@ -123,7 +123,7 @@ class _Search:
 
     def ranked(self) -> list[tuple[Settings, Row]]:
         """Best first. The best of many is flattered by luck, so a winner should clear its floor with room to spare."""
-        goal, rule = self._goal, Rule([self._none, *(row for _, row in self.tried)])
+        goal, rule = self._goal, Scoring([self._none, *(row for _, row in self.tried)])
 
         def rank(pair: tuple[Settings, Row]) -> tuple[float, ...]:
             row = pair[1]
@@ -141,7 +141,7 @@ class _Search:
 
     def promising(self) -> list[Settings]:
         """The best setting for the goal, and those that replay's rule scores best. Of equals, the first."""
-        rule = Rule([self._none, *(row for _, row in self.tried)])
+        rule = Scoring([self._none, *(row for _, row in self.tried)])
         by_score = {(row.overflows, rule.score(row)): options for options, row in reversed(self.tried)}
         return [self.ranked()[0][0], *(by_score[score] for score in nsmallest(_PROMISING, by_score))]
 

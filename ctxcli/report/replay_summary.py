@@ -33,7 +33,7 @@ _MEANINGS = {
 }
 
 
-class Line(NamedTuple):
+class TableLine(NamedTuple):
     """Rows that did just the same share a line of the table."""
 
     rows: list[int]
@@ -49,7 +49,7 @@ class Summary:
     about: list[str]  # what was replayed, and how it was priced
     cautions: list[str]
     labels: list[str]  # of each row
-    lines: list[Line]  # no trimming, then from the best score down
+    lines: list[TableLine]  # no trimming, then from the best score down
     meanings: dict[str, str]  # of marks and headings
     by_model: list[Cells]  # of the choice, if there are several models
     stages: list[list[Cells]]  # of each row
@@ -172,13 +172,13 @@ def _dearer(row: Row, none: Row) -> str:
     return f"{label(row)} sends {fewer} fewer tokens but {against(row, none)}, as {cause}."
 
 
-def _lines(result: Replay) -> list[Line]:
+def _lines(result: Replay) -> list[TableLine]:
     rows, score = result.rows, result.recommendation.score
     alike: dict[tuple[object, ...], list[int]] = {}
     for index in sorted(range(1, len(rows)), key=lambda index: score(rows[index])):
         figures = rows[index].figures() | {"name": None, "user_kept": rows[index].user_kept}
         alike.setdefault(tuple(figures.values()), []).append(index)
-    return [Line(line, _cells(result, line)) for line in ([0], *alike.values())]
+    return [TableLine(line, _cells(result, line)) for line in ([0], *alike.values())]
 
 
 def _cells(result: Replay, line: Sequence[int]) -> Cells:

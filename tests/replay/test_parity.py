@@ -10,7 +10,7 @@ import ctxcli
 from ctxcli import formats
 from ctxcli.core.config import Config
 from ctxcli.engine.strategies import PRESETS
-from ctxcli.replaying.conversation import Conversation
+from ctxcli.replaying.conversation import ReplayLog
 from ctxcli.replaying.plan import Plan
 from ctxcli.settings import ShapingSettings, StrategySettings
 from ctxcli.trim_setup import trim_options
@@ -31,7 +31,7 @@ def prefixes(record):
 def replayed(record, strategy, budget, stable, **choices):
     transcript = formats.read_value(record)
     options = trim_options(ShapingSettings(**choices), Config(), StrategySettings(strategy, budget, stable=stable))
-    outcomes = (outcome for _, outcome in Conversation(transcript, Plan()).requests(options))
+    outcomes = (outcome for _, outcome in ReplayLog(transcript, Plan()).requests(options))
     return [formats.write(transcript, outcome.steps) if outcome.fits else None for outcome in outcomes]
 
 

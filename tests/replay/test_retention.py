@@ -3,7 +3,7 @@ import pytest
 import ctxcli
 from ctxcli.core.transcript import Call, Message, Step
 from ctxcli.formats import read_value
-from ctxcli.replaying.retention import NeededFacts, Texts, UserWords, step_kinds
+from ctxcli.replaying.retention import FactFinder, Texts, UserWords, step_kinds
 from ctxcli.replaying.values import holds, plain, used_by
 from tests.builders import assistant, calling, result, system, user
 
@@ -11,7 +11,7 @@ FILLER = [assistant("noted."), user("go on")]
 
 
 def needed(*messages):
-    *_, facts = NeededFacts(read_value(list(messages)).steps, Texts()).each_turn()
+    *_, facts = FactFinder(read_value(list(messages)).steps, Texts()).each_turn()
     return {fact.text for fact in facts}
 
 

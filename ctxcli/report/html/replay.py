@@ -8,7 +8,7 @@ from ctxcli.replaying.play import PlayedConversation
 from ctxcli.replaying.result import CAVEAT, Replay
 from ctxcli.report.figures import decimals, printable, tail
 from ctxcli.report.html.page import packed, write_page
-from ctxcli.report.replay_summary import Line, summarise
+from ctxcli.report.replay_summary import TableLine, summarise
 from ctxcli.report.wording import name_of
 
 
@@ -46,7 +46,7 @@ def write_replay_page(path: Path, result: Replay, logs: Sequence[str], warnings:
     )
 
 
-def _point(result: Replay, line: Line) -> Json:
+def _point(result: Replay, line: TableLine) -> Json:
     """A line of the table, which is also a point of the chart."""
     row, advice = result.rows[line.rows[0]], result.recommendation
     chosen = advice.choice in line.rows
