@@ -30,7 +30,9 @@ def prefixes(record):
 
 def replayed(record, strategy, budget, stable, **choices):
     transcript = formats.read_value(record)
-    options = trim_options(ShapingSettings(**choices), Config(), StrategySettings(strategy, budget, stable=stable))
+    options = trim_options(
+        ShapingSettings(**choices), Config(), StrategySettings(strategy=strategy, max_tokens=budget, stable=stable)
+    )
     outcomes = (outcome for _, outcome in ReplayLog(transcript, Plan()).requests(options))
     return [formats.write(transcript, outcome.steps) if outcome.fits else None for outcome in outcomes]
 
