@@ -123,7 +123,7 @@ def count(
         from ctxcli.report.html.count import write_count_page
 
         summary = report.summary(_GROUPS_ON_A_PAGE if by else _CONVERSATIONS_ON_A_PAGE)
-        write_count_page(html, summary, source.paths, [*warnings_given, *excesses])
+        write_count_page(html, summary, source.app or source.paths, [*warnings_given, *excesses])
     sys.stdout.flush()
     for excess in excesses:
         tell(excess)

@@ -154,7 +154,7 @@ def replay(
     if shown.html:
         from ctxcli.report.html.replay import write_replay_page
 
-        write_replay_page(shown.html, result, source.paths, warnings_given)
+        write_replay_page(shown.html, result, source.app or source.paths, warnings_given)
     worse = dict.fromkeys(name for difference in result.differences or () for name in difference.worse)
     if gate.save and worse and gate.baseline and gate.save.exists() and gate.save.samefile(gate.baseline):
         tell(f"{gate.save} is left as it was. To accept this result, save it without --baseline")

@@ -267,6 +267,8 @@ def test_app_finds_each_applications_logs_and_nothing_else(ctx, home, monkeypatc
     assert {row["project"]: row["input_tokens"] for row in rows} == {"/srv/app": 65, "harbour": 230}
     assert ctx("count", "--app", "codex", "--total").json["input_tokens"] == 30
     assert ctx("count", "--app", "gemini-cli", "--app", "codex", "--total").json["input_tokens"] == 260
+    ctx("count", "--app", "all", "--html", home / "page.html")
+    assert "<title>all · ctx count" in (home / "page.html").read_text("utf-8")
 
 
 def test_app_says_where_it_looked(ctx, home):
