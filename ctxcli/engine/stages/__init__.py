@@ -1,1 +1,1 @@
-"""One stage per file. A stage looks at a view and returns edits; only the pipeline applies them."""
+"""The built-in stages. A stage looks at a view and returns edits; only the pipeline applies them."""
