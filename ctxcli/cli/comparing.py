@@ -83,9 +83,8 @@ def as_words(values: dict[str, Any]) -> tuple[str, ...]:
 
 def tell_warnings(result: "Replay") -> None:
     from ctxcli.report.figures import counted
-    from ctxcli.report.replay_summary import price_warnings
 
-    for warning in price_warnings(result):
+    for warning in result.basis.warnings:
         warn(warning)
     for warning, times in result.warnings.items():
         warn(f"{warning} (at some turns of {counted(times, 'conversation')})")

@@ -15,7 +15,7 @@ from ctxcli.counting.billing import Billing
 from ctxcli.counting.conversation import bill_of
 from ctxcli.engine.edits import TrimmedSteps
 from ctxcli.pricing import Model
-from ctxcli.pricing.cache import Block, blocks_of, cache_for
+from ctxcli.pricing.cache import Block, blocks_of, cache_for, cache_warning
 from ctxcli.replaying.conversation import ReplayLog, ReplayTurn
 from ctxcli.replaying.retention import Fact
 from ctxcli.replaying.rows import plus
@@ -36,6 +36,7 @@ class PriceBasis:
     uses_usage: bool = False  # and rows are priced from it
     billed_usd: float | None = 0.0  # as `ctx count` has it
     unlogged: list[int] = field(default_factory=list)  # tokens of each first request that were billed but not logged
+    warnings: dict[str, None] = field(default_factory=dict)  # of usage, prices and caches that are unknown or assumed
 
     def add(self, other: "PriceBasis") -> None:
         self.models = other.models | self.models
@@ -45,6 +46,7 @@ class PriceBasis:
         self.uses_usage |= other.uses_usage
         self.billed_usd = plus(self.billed_usd, other.billed_usd)
         self.unlogged += other.unlogged
+        self.warnings |= other.warnings
 
 
 class Costs:
@@ -73,7 +75,9 @@ class Costs:
             billed = bill_of(billing, billing.bare_turns()).totals.cost_usd
         models = {turn.model.name: turn.model for turn in of.turns}
         unlogged = [max(self.hidden(turn), self._prompts[turn.context]) for turn in of.turns[:1]]
-        return PriceBasis(models, of.billing.meter.exact, self.has_cache, has_usage, self.recorded, billed, unlogged)
+        doubts = (text for model in models.values() for text in (model.warning, cache_warning(of.plan.cache, model)))
+        warnings, exact = dict.fromkeys(filter(None, doubts)) | of.billing.warnings, of.billing.meter.exact
+        return PriceBasis(models, exact, self.has_cache, has_usage, self.recorded, billed, unlogged, warnings)
 
     def _scale_of(self, turn: ReplayTurn) -> float:
         """Billed tokens for each counted one. Fewer where the client removed what the log still shows."""

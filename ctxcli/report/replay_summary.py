@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from statistics import median_high
 from typing import NamedTuple
 
-from ctxcli.pricing.cache import cache_warning
 from ctxcli.replaying.baseline import Difference
 from ctxcli.replaying.plan import MaxTokens
 from ctxcli.replaying.result import Replay
@@ -304,13 +303,6 @@ def dearer_models(row: Row, none: Row) -> str:
     """If there are several models, the names of those on which the row costs more than not trimming."""
     dearer = [name for name, figures in row.by_model.items() if versus(figures, none.by_model[name]).startswith("+")]
     return ", ".join(map(excerpt, dearer)) if len(row.by_model) > 1 else ""
-
-
-def price_warnings(result: Replay) -> list[str]:
-    """Each price or cache that is unknown or assumed."""
-    models = result.basis.models.values()
-    warnings = (warning for model in models for warning in (model.warning, cache_warning(result.plan.cache, model)))
-    return list(dict.fromkeys(filter(None, warnings)))
 
 
 def unlogged_prompt(result: Replay, row: Row) -> list[str]:

@@ -25,7 +25,7 @@ def tuning_toml(tuning: Tuning, settings: dict[str, Any], config: Config) -> str
         f"Best of {tuning.tried:,} tried: {say.label(tuning.searched.rows[1])}.",
         _outcome("Searched", tuning.searched),
         *([_outcome("Held out", tuning.held_out)] if tuning.held_out else []),
-        *(f"Caution: {caution}." for caution in (*cautions(tuning), *say.price_warnings(tuning.searched))),
+        *(f"Caution: {caution}." for caution in (*cautions(tuning), *tuning.searched.basis.warnings)),
         CAVEAT,
     ]
     if passed := [f"--{name.replace('_', '-')}" for name in settings if not is_setting(name)]:

@@ -110,6 +110,14 @@ def test_the_budget_for_live_requests_includes_the_prompt_that_the_log_lacks(ctx
     assert "logs lack" not in ctx(command, *FLAGS, stdin=run()).out
 
 
+@pytest.mark.parametrize("command", ["replay", "tune"])
+def test_a_doubt_about_the_bill_is_passed_on(ctx, recorded, command):
+    plain = ("prompt_tokens", "completion_tokens")
+    log = [{**m, "usage": {key: m["usage"][key] for key in plain}} if "usage" in m else m for m in recorded]
+    warning = ctx("count", "--total", stdin=log).err
+    assert "cached" in warning and warning in ctx(command, *FLAGS, stdin=log).err
+
+
 def test_csv_has_amounts_in_the_chosen_currency(ctx, recorded):
     Path("ctx.toml").write_text("[exchange]\nCNY = 7")
     none, _ = csv.DictReader(ctx("replay", *FLAGS, "--currency", "CNY", "--csv", stdin=recorded).out.splitlines())

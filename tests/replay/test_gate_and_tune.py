@@ -78,6 +78,7 @@ def test_a_baseline_with_expectations_cannot_pass_without_them(ctx, saved):
     )
     assert gate(ctx, "--expect", "wanted") == (0, [[], []])
     assert gate(ctx) == (1, [["expectations"], ["expectations"]])
+    assert "Pass the same --expect" in ctx("replay", "chat.jsonl", "--baseline", "base.json").err
 
 
 def test_a_worse_run_does_not_replace_its_baseline(ctx, saved):
