@@ -54,13 +54,15 @@ def _offers(trimmer: ctxcli.Trimmer, messages: Messages) -> dict[str, tuple[list
     def record_passages(view: View, steps: Any, room: int) -> Any:
         made: dict[Piece, Candidate[Piece]] = candidates(view, steps, room)
         numbers = {piece: n for n, piece in enumerate(piece for piece in made if math.isfinite(made[piece].value))}
+        # A passage's own frame, which it requires first, is paid for by all of its step's passages together.
         options = [
-            (p.passage.text, p.passage.tokens, p.signals, [numbers[other] for other in p.requires if other in numbers])
+            (p.passage.text, p.passage.tokens, p.signals, [numbers[each] for each in p.requires[1:] if each in numbers])
             for p in numbers
         ]
         staying = [piece for piece in made if piece not in numbers]
         room -= sum([made[piece].cost for piece in staying])
-        offers["passages"] = options, room, "\n".join([piece.passage.text for piece in staying])
+        targets = [action.use.target.partition("\n")[0] for action in view.history.actions]  # left to the note
+        offers["passages"] = options, room, "\n".join([*targets, *(piece.passage.text for piece in staying)])
         return made
 
     def record_trail(view: View, selection: Selection) -> Any:

@@ -15,6 +15,7 @@ _MOST_THAT_STAYS = 0.5  # of the room; any more, and cuts would follow each othe
 _MOST_WHEN_TIGHT = 0.85
 _NOTE, _NOTE_FOR_AGENTS, _MOST_FOR_NOTE = 400, 700, 0.75  # on a tight budget, a note needs more than the low mark
 _MOST_FOR_INSTRUCTIONS = 0.6
+_REACH = 12_000  # tokens; how far back an agent's needs go
 _LEAST_WITHOUT_A_BUDGET = 8000  # tokens; to cut below this saves little, and loses much
 
 
@@ -57,18 +58,20 @@ class CutSizes:
 
     def _low_mark(self, history: History, room: int) -> float:
         """The tokens of history that a cut leaves, out of `room`."""
-        totals, (read, write) = history.totals, self.prices(history)
-        growth = max(1.0, (totals.tokens - totals.fixed) / max(1, totals.replies))  # for each request
+        growth, (read, write) = history.growth, self.prices(history)
         # Growing from L to H takes (H - L) / growth requests, which read (H - L) / 2 fewer tokens on average than at
         # H. The low mark is the largest L at which that saving pays for writing L to the cache again.
         ratio = growth * max(0.0, write - read) / read
         low = min(room + ratio - math.sqrt(max(0.0, ratio * (ratio + 2 * room))), _MOST_THAT_STAYS * room)
-        # An agent can fetch a result again, for the price of one write. So a step is worth keeping only until its
-        # reads have cost as much.
-        worth_keeping = growth * (write / read + self.settings.min_messages / 2)
-        if self.settings.max_tokens == "auto":
-            return min(low, max(_LEAST_WITHOUT_A_BUDGET, worth_keeping))
-        return low
+        if self.settings.max_tokens != "auto":
+            return low
+        if history.is_agent_run:
+            # Keeping L tokens costs read * L at each request. A miss costs about the write of one step, and its chance
+            # falls as _REACH / L. The sum of the two is least at this L.
+            worth_keeping = math.sqrt(_REACH * growth * write / read)
+        else:  # a turn is worth keeping until its reads have cost as much as writing it
+            worth_keeping = growth * (write / read + self.settings.min_messages / 2)
+        return min(low, max(_LEAST_WITHOUT_A_BUDGET, worth_keeping))
 
     def has_expired(self, history: History) -> bool:
         """Whether the pause before this request was so long that the provider's cache is gone, and a cut is free."""

@@ -186,6 +186,8 @@ class _Measure:
         self._words = {word: self._focus.words[word] * math.log(len(passages) / n) ** 2 for word, n in spread.items()}
         held = (step for step in steps if step.items[0].position in view.protected)
         self._later_names = {name for step in held for name in step.frame.passage.names}
+        for action in view.history.actions:  # the note names these for fewer tokens
+            self._later_names |= view.memo.once(names_in, action.use.target.partition("\n")[0])
         self._later_lines: set[str] = set()
         self._replaced_by: dict[str, Piece] = {}  # for a line, the frame of a later edit that took it out
 

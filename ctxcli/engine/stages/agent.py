@@ -164,7 +164,19 @@ def candidates(view: View, steps: list[AgentStep], room: int) -> dict[Piece, Can
         value = MUST_STAY if piece in claims else cost * value_per_token(piece.signals)
         required = piece.requires[:1] if piece in claims else piece.requires
         made[piece] = Candidate(piece, cost, value, partial(map, made.__getitem__, required))
+    for step in steps:
+        frame, *passages = (made[piece] for piece in step.pieces)
+        frame.value = _with_best_passages(frame, passages)
     return made
+
+
+def _with_best_passages(frame: Candidate[Piece], passages: list[Candidate[Piece]]) -> float:
+    """Return the frame's value if its best passages share its cost. Else the first of them would bear it alone."""
+    value, cost = frame.value, frame.cost
+    for passage in sorted(passages, key=lambda passage: -passage.value / passage.cost) if cost else ():
+        if passage.value / passage.cost > value / cost:
+            value, cost = value + passage.value, cost + passage.cost
+    return value * frame.cost / cost if cost else value
 
 
 def _is_old_plan(step: AgentStep, view: View) -> bool:
