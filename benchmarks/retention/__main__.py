@@ -2,6 +2,7 @@
 
 python -m benchmarks.retention score FOLDER --budget 2000 --budget short-chats=400
 python -m benchmarks.retention fit FOLDER --budget 2000 --share short-chats=2 --leave-out
+python -m benchmarks.retention fit-agents FOLDER --budget 14000 --most 240
 """
 
 import argparse
@@ -26,7 +27,7 @@ def by_set(given: list[str]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.retention")
-    parser.add_argument("action", choices=["score", "fit"])
+    parser.add_argument("action", choices=["score", "fit", "fit-agents"])
     parser.add_argument("folder", type=Path, help="holds a JSONL file for each set; probes.py has the format")
     parser.add_argument("--budget", action="append", required=True, metavar="[SET=]N", help="a set needs one")
     parser.add_argument("--most", type=int, help="use at most this many probes of a set")
@@ -44,9 +45,10 @@ def main() -> None:
         for name, probes in sets.items():
             print(f"{name:<14} {score(probes, budgets[name], arguments.strategy)}", flush=True)
         return
-    from benchmarks.retention.chats import ChatFit  # it needs the `bench` extra
+    from benchmarks.retention.agents import AgentFit  # both need the `bench` extra
+    from benchmarks.retention.chats import ChatFit
 
-    fitted = ChatFit(sets, budgets, by_set(arguments.share))
+    fitted = (ChatFit if arguments.action == "fit" else AgentFit)(sets, budgets, by_set(arguments.share))
     fitted.save()
     for name, probes in sets.items() if arguments.leave_out else ():
         with fitted.without(name):

@@ -1,17 +1,23 @@
-"""Records what each cut of a coding run had to choose from, for fitting `ctxcli/engine/agent/weights.json`.
+"""Fits `ctxcli/engine/agent/weights.json`, from what each cut of a coding run had to choose among.
 
 A cut chooses twice: the passages that stay in place, and then the lines of the note.
 """
 
+import json
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 import ctxcli
 from benchmarks.retention.choices import Choice
+from benchmarks.retention.fitting import Problem, fit
 from benchmarks.retention.probes import Messages, Probe, text_of
-from ctxcli.engine.agent.signals import Piece, Signals
+from ctxcli.engine.agent.signals import WEIGHTS_FILE, Piece, Signals, weights
 from ctxcli.engine.agent.tools import unescaped
 from ctxcli.engine.notes import trail
 from ctxcli.engine.notes.records import Record
@@ -20,10 +26,40 @@ from ctxcli.engine.pick import Candidate
 from ctxcli.engine.stages import agent
 from ctxcli.engine.view import View
 
+_PENALTY = 2e-3  # on the squared weights
 _SERVED = 40  # messages that follow a stable cut before the next
 
 # A candidate's text, tokens and signals, and the numbers of those that it requires.
 Option = tuple[str, int, Signals, list[int]]
+
+
+class AgentFit:
+    """The choices of some sets of probes, and the weights that suit them best."""
+
+    def __init__(self, sets: dict[str, list[Probe]], budgets: dict[str, int], shares: dict[str, float]) -> None:
+        choices: defaultdict[tuple[str, str], list[Choice]] = defaultdict(list)
+        for name, probes in sets.items():
+            for kind, choice in choices_of(probes, budgets[name]):
+                choices[name, kind].append(choice)
+        self._names = sorted({name for own in choices.values() for c in own for row in c.signals for name in row})
+        # A kind of choice that few needs depended on counts for less.
+        self._problems = [
+            (name, Problem(own, self._names), shares.get(name, 1.0) * math.sqrt(len(own)))
+            for (name, _), own in choices.items()
+        ]
+
+    def weights(self, left_out: Container[str] = ()) -> Signals:
+        problems, shares = zip(*(each for name, *each in self._problems if name not in left_out), strict=True)
+        fitted = fit(list(problems), np.zeros(len(self._names)), list(shares), _PENALTY)
+        return {name: round(float(weight), 2) for name, weight in zip(self._names, fitted, strict=True)}
+
+    def save(self) -> None:
+        WEIGHTS_FILE.write_text(json.dumps(self.weights(), indent=1) + "\n")
+        weights.cache_clear()
+
+    def without(self, left_out: str) -> AbstractContextManager[object]:
+        """Return a context in which cuts use weights that were fitted without this set."""
+        return mock.patch.dict(weights(), self.weights({left_out}))
 
 
 def choices_of(probes: list[Probe], budget: int) -> Iterator[tuple[str, Choice]]:

@@ -25,15 +25,13 @@ class Passage:
     names: frozenset[str]  # of files and in code
     words: frozenset[str]  # in lower case, with names split into theirs
     lines: frozenset[str]  # without numbers, indentation and a patch's signs
-    declarations: int
-    failures: int
+    failures: int  # lines that report one
     lasting: Lasting | None = None
 
 
 def passage_of(text: str, tokens: int, lasting: Lasting | None = None) -> Passage:
-    lines = text.split("\n")
-    declarations, failures = sum(map(is_declaration, lines)), sum(map(is_failure_line, lines))
-    return Passage(text, tokens, names_in(text), words_in(text), telling_lines(text), declarations, failures, lasting)
+    failures = sum(map(is_failure_line, text.split("\n")))
+    return Passage(text, tokens, names_in(text), words_in(text), telling_lines(text), failures, lasting)
 
 
 def words_in(text: str) -> frozenset[str]:

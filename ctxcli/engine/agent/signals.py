@@ -134,16 +134,11 @@ class Focus:
                     self.words[word] += recency(age) ** 2 / math.sqrt(len(words))
         self._used: dict[str, int] = {}
         self._changed: dict[str, int] = {}
-        self._listed: dict[str, int] = {}
-        self._uses: Counter[str] = Counter()
         for action in history.actions:
             ages = dict.fromkeys(map(basename, action.use.files), self.age(action.position))
             self._used.update(ages)
-            self._uses.update(ages.keys())
             if action.use.changes_files:
                 self._changed.update(ages)
-            elif action.use.kind != "read" and (age := self.age(action.position)) < _LATELY:
-                self._listed.update(dict.fromkeys(view.memo.once(names_in, action.result.text), age))
 
     def age(self, position: int) -> int:
         return len(self._positions) - bisect_right(self._positions, position)
@@ -156,10 +151,7 @@ class Focus:
             "file": 1,
             "file_used": 2 * max([recency(self._used.get(name)) for name in names]),
             "file_changed": 2 * max([recency(self._changed.get(name)) for name in names]),
-            "file_ever_changed": not names.isdisjoint(self._changed),
             "file_spoken_of": 2 * max([recency(self.spoken.get(name)) for name in names]),
-            "file_listed": 2 * max([recency(self._listed.get(name)) for name in names]),
-            "file_uses": math.log1p(max([self._uses[name] for name in names])) / 2,
         }
 
 
@@ -192,11 +184,10 @@ class _Measure:
         self._replaced_by: dict[str, Piece] = {}  # for a line, the frame of a later edit that took it out
 
     def newest_first(self) -> None:
-        question = self._view.question.position if self._view.question else 0
         for step in reversed(self._steps):
             position = step.items[-1].position
             age = self._focus.age(position)
-            of_step = {"age": math.log1p(age), "new": 3 / (1 + age / 2), "this_turn": position > question}
+            of_step = {"age": math.log1p(age), "new": 3 / (1 + age / 2)}
             self._frame(step, of_step)
             for message in reversed(step.long_messages):
                 self._long_message(message, step.frame, of_step)
@@ -212,26 +203,19 @@ class _Measure:
         kind = next((kind for kind in ("write", "edit") if kind in kinds), "call" if kinds else "talk")
         files = self._focus.of_files(file for action in step.actions for file in action.use.files)
         own = {f"frame_{kind}": 1, "frame_size": math.log((step.frame.passage.tokens + 10) / 100)}
-        own["frame_age"] = of_step["age"]
         self._set(step.frame, of_step | own | (files if kind != "call" else {}))
 
     def _long_message(self, message: LongMessage, frame: Piece, of_step: Signals) -> None:
         action, pieces = message.action, message.pieces
         kind = "talk" if not action else action.use.kind if action.use.kind in ("read", "search") else "output"
         shared = of_step | (self._focus.of_files(action.use.files) if action else {})
-        shared |= {
-            kind: 1,
-            "read_age" if kind == "read" else "output_age": of_step["age"],
-            "message_size": math.log(len(pieces)) / 2,
-        }
-        shared |= {"outdated": action in self._outdated, "part_of_a_file": bool(action and action.use.is_part)}
+        shared |= {kind: 1, "outdated": action in self._outdated}
         for number, piece in enumerate(pieces):
             piece.requires.append(frame)
-            self._set(piece, shared | {"first": number == 0, "last": number == len(pieces) - 1})
-        for name in ("topic", "words", "repeated"):
-            around = [0.0, *(piece.signals[name] for piece in pieces), 0.0]
-            for number, piece in enumerate(pieces):
-                piece.signals[f"{name}_nearby"] = (around[number] + around[number + 2]) / 2
+            self._set(piece, shared | {"at_start": number == 0, "at_end": number == len(pieces) - 1})
+        topics = [0.0, *(piece.signals["topic"] for piece in pieces), 0.0]
+        for number, piece in enumerate(pieces):
+            piece.signals["topic_nearby"] = (topics[number] + topics[number + 2]) / 2
 
     def _set(self, piece: Piece, shared: Signals) -> None:
         passage, typed, holders = piece.passage, self._focus.typed, self._holders
@@ -243,6 +227,8 @@ class _Measure:
         def density(amount: float) -> float:
             return math.sqrt(20 * amount / (passage.tokens + 10))
 
+        # "last" is for names that no later step has, "topic" and "words" for those that were lately written, and
+        # "repeated" for lines that a later step has too.
         piece.signals = shared | {
             "last_names": density(len(last_here) - len(paths)),
             "last_paths": density(len(paths)),
@@ -252,7 +238,6 @@ class _Measure:
             "words": density(math.fsum([self._words.get(word, 0) for word in passage.words])) / 2,
             "lines": density(len(passage.lines)),
             "repeated": len(passage.lines & self._later_lines) / (len(passage.lines) + 1),
-            "declarations": density(passage.declarations),
             "failures": density(passage.failures),
         }
         # Code is not shown as it once was without the edit that changed it.

@@ -14,7 +14,7 @@ from ctxcli.engine.notes.search import Matches
 from ctxcli.engine.notes.selection import Selection, cost_of
 from ctxcli.engine.view import View
 
-_SHARE = 0.15  # of the room
+_SHARE = 0.2  # of the room
 _USEFUL = 600  # tokens, which a trail gets even where that is up to a third of the room
 _USERS_FIRST = 1e9  # times the value of the user's words, which go before all else
 
