@@ -15,6 +15,7 @@ _MOST_THAT_STAYS = 0.5  # of the room; any more, and cuts would follow each othe
 _MOST_WHEN_TIGHT = 0.85
 _NOTE, _NOTE_FOR_AGENTS, _MOST_FOR_NOTE = 400, 700, 0.75  # on a tight budget, a note needs more than the low mark
 _MOST_FOR_INSTRUCTIONS = 0.6
+_LARGE_STEP = 1.25  # times the average
 _REACH = 12_000  # tokens; how far back an agent's needs go
 _LEAST_WITHOUT_A_BUDGET = 8000  # tokens; to cut below this saves little, and loses much
 
@@ -39,8 +40,11 @@ class CutSizes:
         if self.settings.pipeline.writer:
             least = max(least, min(_NOTE_FOR_AGENTS if history.is_agent_run else _NOTE, _MOST_FOR_NOTE * room))
         if history.is_agent_run:
-            instructions = self._instructions(history) + min(totals.lasting, low)
-            least = min(least + min(instructions, _MOST_FOR_INSTRUCTIONS * room), _MOST_WHEN_TIGHT * room)
+            instructions = min(self._instructions(history) + min(totals.lasting, low), _MOST_FOR_INSTRUCTIONS * room)
+            least = min(least + instructions, _MOST_WHEN_TIGHT * room)
+            # Where it can, a cut leaves room for the next step, or every request would be cut.
+            if (beside_a_step := room - _LARGE_STEP * history.growth) > max(instructions, room / 4):
+                least = min(least, beside_a_step)
         return int(min(high, max(prompt + low, staying + least)))
 
     def planned(self, history: History, high: int) -> int:
