@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ctxcli.core.jsonio import loads
 from ctxcli.core.transcript import NO_TIES, SYNTHETIC, Call, Json, LogFields, Media, Message, Reasoning, Role, Ties
 from ctxcli.formats.fields import Malformed, children, expect, json_text, kind_of, optional, required
 from ctxcli.formats.media import holds_media, read_media, split_media
@@ -223,34 +222,6 @@ def patched(
     if (mark := mark_in(content)) and not mark_in(parts):
         return with_mark(parts, mark, kind) or parts
     return parts
-
-
-def with_arguments(parts: Any, message: Message, path_in: Callable[[Json], tuple[str, ...] | None]) -> Any:
-    """The parts with the arguments that an edit changed. `path_in` gives their keys in a call, and None in the rest."""
-    if message.original is None or message.calls == message.original.calls:
-        return parts
-    calls, edited = zip(message.original.calls, message.calls, strict=True), []
-    for part in parts:
-        if isinstance(part, dict) and (path := path_in(part)) is not None:
-            before, call = next(calls)
-            part = part if call == before else _with_value(part, path, call.arguments)
-        edited.append(part)
-    return edited
-
-
-def _with_value(held: Any, path: tuple[str, ...], arguments: str, is_call: bool = True) -> Any:
-    """Arguments that were logged as an object stay one. With no path, they are the call's own fields."""
-    if path:
-        return {**held, path[0]: _with_value(held.get(path[0]), path[1:], arguments, False)}
-    if isinstance(held, str):
-        return arguments
-    try:
-        value = loads(arguments)
-    except ValueError:
-        value = None
-    if is_call:
-        return held | value if isinstance(value, dict) else held
-    return value if isinstance(value, dict) else {"input": arguments}
 
 
 def mark_in(parts: Iterable[Any]) -> Json | None:

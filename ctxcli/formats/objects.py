@@ -147,13 +147,8 @@ def _new_langchain(message: Message) -> Any:
 
 
 def _edited_langchain(original: Any, message: Message) -> Any:
-    before, changes = message.as_read, dict[str, Any]()
     content = message.text if isinstance(original.content, str) else _edited_blocks(original.content, message)
-    for old, new in zip(before.calls, message.calls, strict=True):
-        if old != new:
-            calls, arguments = changes.get("tool_calls", original.tool_calls), orjson.loads(new.arguments)
-            changes["tool_calls"] = [{**call, "args": arguments} if call["id"] == new.id else call for call in calls]
-    return original.model_copy(update={"content": content, **changes})
+    return original.model_copy(update={"content": content})
 
 
 def _edited_blocks(content: list[Any], message: Message) -> list[Any]:

@@ -4,7 +4,6 @@ import json
 import os
 import random
 import re
-from dataclasses import replace
 from itertools import chain
 
 import pytest
@@ -68,16 +67,6 @@ def test_a_growing_request_is_trimmed_as_a_new_one_is(format):
         for length in range(1, len(request[key]) + 1):
             sent = {**request, key: request[key][:length]}
             assert trimmer.trim(sent) == ctxcli.trim(sent, max_tokens=1500), (seed, length)
-
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_shortened_arguments_are_written(format):
-    transcript = read_value(request_of(format, "ask", "call"))
-    *before, step = transcript.steps
-    shorter = step.head.edited(calls=(replace(step.head.calls[0], arguments='{"q":"cut"}'),))
-    written = write(transcript, [*before, Step((shorter, *step.results))])
-    assert read_value(written).steps[-1].head.calls == shorter.calls
-    assert errors(written) == []
 
 
 @pytest.mark.parametrize(

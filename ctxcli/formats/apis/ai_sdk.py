@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxcli.core.transcript import Call, Json, LogFields, Message, Reasoning, Role
 from ctxcli.formats.apis.responses import Instructions, read_instructions
-from ctxcli.formats.content import Content, PartKind, as_parts, is_text, part_table, with_arguments
+from ctxcli.formats.content import Content, PartKind, as_parts, is_text, part_table
 from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     Malformed,
@@ -169,14 +169,8 @@ def write(messages: Sequence[Message], body: Json, style: Style) -> Json:
         first = group[0]
         content = [_result(each) for each in group] if first.role == "tool" else content_of(first, "text", _sort)
         content = first.text if first.role != "tool" and (first.is_system or not first.raw) else content
-        content = with_arguments(content, first, _arguments_in)
         turns.append({**style.cleaned(logged_turn(group), _MESSAGE_KEYS), "role": first.role, "content": content})
     return {**written, style.key: turns}
-
-
-def _arguments_in(part: Json) -> tuple[str, ...] | None:
-    is_call = _sort(part) == "call" and not part.get("providerExecuted")
-    return ("args" if "args" in part else "input",) if is_call else None
 
 
 def _result(message: Message) -> Json:

@@ -20,7 +20,6 @@ from ctxcli.formats.content import (
     mark_in,
     part_table,
     patched,
-    with_arguments,
     with_mark,
 )
 from ctxcli.formats.entries import LOG_KEYS, Entries, refuse_stray_text
@@ -321,8 +320,7 @@ def _turn(group: list[Message], style: Style) -> Json:
 def _content(message: Message) -> Any:
     if message.raw is None:
         return fresh(message)
-    content = content_of(message, "text")
-    return with_arguments(content, message, lambda block: ("input",) if block.get("type") == "tool_use" else None)
+    return content_of(message, "text")
 
 
 def _result(message: Message) -> Json:

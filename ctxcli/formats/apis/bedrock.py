@@ -16,7 +16,7 @@ from ctxcli.formats.apis.anthropic import (
     system_messages,
 )
 from ctxcli.formats.apis.chat import function_names
-from ctxcli.formats.content import Content, PartKind, as_parts, part_table, text_part, with_arguments
+from ctxcli.formats.content import Content, PartKind, as_parts, part_table, text_part
 from ctxcli.formats.entries import Entries, number, refuse_stray_text
 from ctxcli.formats.fields import (
     Malformed,
@@ -240,8 +240,7 @@ def _role(message: Message) -> str:
 
 def _blocks(message: Message) -> list[Json]:
     if message.role != "tool":
-        blocks = parts_of(message, None, _sort)
-        return list(with_arguments(blocks, message, lambda b: ("toolUse", "input") if _sort(b) == "call" else None))
+        return parts_of(message, None, _sort)
     if message.raw and not message.original:
         return list(message.raw.content)
     block, *marks = message.raw.content if message.raw else [{"toolResult": {"toolUseId": message.call_id}}]

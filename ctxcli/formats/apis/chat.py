@@ -16,7 +16,6 @@ from ctxcli.formats.content import (
     mark_in,
     patched,
     synthetic_id,
-    with_arguments,
     with_mark,
 )
 from ctxcli.formats.entries import GROUP_KEYS, LOG_KEYS, Entries, refuse_stray_text
@@ -216,12 +215,6 @@ def _as_edited(message: Message, style: Style) -> Json:
     if before := message.original:
         if message.texts or before.texts or before.media or before.reasoning:
             wire["content"] = patched(wire.get("content"), message)
-        if message.calls != before.calls:
-            calls = with_arguments(
-                [*(wire.get("tool_calls") or ()), *filter(None, [wire.get("function_call")])], message, _arguments_in
-            )
-            wire |= {"function_call": calls.pop()} if wire.get("function_call") else {}
-            wire |= {"tool_calls": calls} if calls else {}
         if before.reasoning and not message.reasoning:
             wire = without(wire, *_REASONING_KEYS)
         if before.media and not message.media:
@@ -234,12 +227,6 @@ def _as_edited(message: Message, style: Style) -> Json:
 def _needs_calls(model: str | None) -> bool:
     """Whether an empty list of calls is refused. Servers that only copy the API let it pass."""
     return model is None or family_of(model).maker in ("openai", "deepseek")
-
-
-def _arguments_in(call: Json) -> tuple[str, ...]:
-    holder = next(((key,) for key in ("function", "custom") if call.get(key)), ())
-    body = call[holder[0]] if holder else call
-    return (*holder, next((key for key in ("arguments", "input", "args") if key in body), "arguments"))
 
 
 def with_limit(body: Json, limit: int, usual: str = "max_completion_tokens") -> Json:

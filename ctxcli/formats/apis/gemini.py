@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ctxcli.core.transcript import SYNTHETIC, Call, Json, Message, Reasoning
-from ctxcli.formats.content import UNMATCHED, Content, Unanswered, as_parts, part_table, synthetic_id, with_arguments
+from ctxcli.formats.content import UNMATCHED, Content, Unanswered, as_parts, part_table, synthetic_id
 from ctxcli.formats.entries import Entries, refuse_stray_text
 from ctxcli.formats.fields import (
     append_text,
@@ -254,9 +254,7 @@ def _turn(group: list[Message], style: Style) -> Json:
 
 
 def _said(message: Message) -> list[Json]:
-    parts: list[Json] = with_arguments(
-        parts_of(message, None), message, lambda part: (key, "args") if (key := key_in(part, CALL)) else None
-    )
+    parts = parts_of(message, None)
     if message.as_read.reasoning and not message.reasoning:
         return [unsigned for part in parts if (unsigned := without(part, *SIGNATURE))]
     return parts

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxcli.core.transcript import Call, Json, LogFields, Media, Message, Reasoning, Role
 from ctxcli.formats.apis.responses import Instructions
-from ctxcli.formats.content import EMPTY_BUT_VALID, Content, aligned, as_parts, with_arguments
+from ctxcli.formats.content import EMPTY_BUT_VALID, Content, aligned, as_parts
 from ctxcli.formats.entries import Entries
 from ctxcli.formats.fields import (
     Malformed,
@@ -190,7 +190,7 @@ def _parts(message: Message) -> list[Json]:
     if message.role != "assistant":
         return [{**part, "content": _edited_content(part, message)} for part in parts]
     texts, edited = iter(aligned(message.original.texts, message.texts)), []
-    for part in with_arguments(parts, message, lambda part: ("args",) if part["part_kind"] == "tool-call" else None):
+    for part in parts:
         if part["part_kind"] != "text":
             edited += (
                 [part] if {"thinking": message.reasoning, "file": message.media}.get(part["part_kind"], True) else []

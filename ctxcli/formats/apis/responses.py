@@ -17,7 +17,6 @@ from ctxcli.formats.content import (
     mark_in,
     part_table,
     patched,
-    with_arguments,
     with_mark,
 )
 from ctxcli.formats.entries import LOG_KEYS, LOG_TYPES, Entries, refuse_stray_text
@@ -231,12 +230,6 @@ def _is_client_call(item: Json) -> bool:
     return runs_here and bool(item.get("call_id"))
 
 
-def _arguments_in(item: Json) -> tuple[str, ...] | None:
-    if PARTS.get(type_of(item)) == "call":
-        return ("arguments" if "arguments" in item else "input",)
-    return () if _is_client_call(item) else None
-
-
 def _add_output(item: Json, kind: str, content: Content) -> None:
     if kind == "message":
         content.add_said(item.get("content"))
@@ -345,7 +338,6 @@ def _blank_screenshot() -> Json:
 def _as_edited(message: Message, style: Style) -> list[Json]:
     items = [_cleaned(item, message, style) for item in message.raw]
     if before := message.original:
-        items = with_arguments(items, message, _arguments_in)
         items = [_edited_result(items[0], message)] if message.role == "tool" else _edited_items(items, message)
         if before.reasoning and not message.reasoning:  # an id would point the API at the missing reasoning
             items = [without(item, "id") for item in items if type_of(item) != "reasoning"]

@@ -10,9 +10,9 @@ from ctxcli.core.transcript import Call, Json, Message, Role, Transcript
 from ctxcli.formats.apis import chat
 from ctxcli.formats.apis.responses import Instructions, read_instructions
 from ctxcli.formats.as_chat import call_message, function_name, result_message
-from ctxcli.formats.content import Unanswered, synthetic_id, with_arguments
+from ctxcli.formats.content import Unanswered, synthetic_id
 from ctxcli.formats.entries import Entries
-from ctxcli.formats.fields import arguments_text, json_text, optional, required, role_of
+from ctxcli.formats.fields import arguments_text, optional, required, role_of
 from ctxcli.formats.finding import Rule
 from ctxcli.formats.format import ApiFormat, Match, Style
 from ctxcli.formats.shared_rules import (
@@ -60,20 +60,10 @@ def write(messages: Sequence[Message], body: Json, style: Style) -> Json:
             turn = style.cleaned(message.raw, {"from", "value"})
             if turn["from"] != turn["from"].strip().lower():
                 turn["from"] = "function_call" if message.calls else _SPEAKERS[message.role]
-            turns.append({**turn, "value": _value(message)} if message.original else turn)
+            turns.append({**turn, "value": message.text} if message.original and not message.calls else turn)
         else:
             turns.append({"from": _SPEAKERS[message.role], "value": message.text})
     return {**written, style.key: turns}
-
-
-def _value(message: Message) -> str:
-    if not message.calls:
-        return message.text
-    logged: str = message.raw["value"]
-    if message.as_read.calls[0].arguments == logged:  # it was not read as one named call
-        return message.calls[0].arguments
-    (call,) = with_arguments([loads(logged)], message, lambda call: ("arguments",))
-    return json_text(call)
 
 
 def _key_in(body: Mapping[str, Any]) -> str | None:
