@@ -16,7 +16,7 @@ _MOST_WHEN_TIGHT = 0.85
 _NOTE, _NOTE_FOR_AGENTS, _MOST_FOR_NOTE = 400, 700, 0.75  # on a tight budget, a note needs more than the low mark
 _MOST_FOR_INSTRUCTIONS = 0.6
 _LARGE_STEP = 1.25  # times the average
-_REACH = 12_000  # tokens; how far back an agent's needs go
+_REACH = 10_000  # tokens; how far back an agent's needs go
 _LEAST_WITHOUT_A_BUDGET = 8000  # tokens; to cut below this saves little, and loses much
 
 

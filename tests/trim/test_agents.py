@@ -164,7 +164,7 @@ def test_the_tool_definition_is_one_that_ctx_reads_as_a_tool():
 
 
 def test_ctx_toml_names_further_tools():
-    asked = step("Consult", "Never round down.", topic="rounding")
+    asked = step("Consult", "Never round down. " * 60, topic="rounding")
     log = [TASK, *asked, *reads(20)]
     assert asked[1] not in ctxcli.trim(log, max_tokens=3000)
     Path("ctx.toml").write_text('[tools]\nask = ["consult"]')
