@@ -21,7 +21,7 @@ class Pipeline:
     """A strategy's stages under the user's settings, sorted by when they run."""
 
     stages: tuple[Stage, ...]
-    preparers: tuple[Stage, ...]  # in the order of their claims on the room
+    preparers: tuple[Stage, ...]  # earlier ones get to hold items first
     limits: tuple[Stage, ...]  # they act even on a conversation that fits
     writer: Stage | None  # of the one summary
     docs: "Docs"
@@ -29,7 +29,7 @@ class Pipeline:
 
 
 def prepared(view: View, stages: Sequence[Stage], changelog: ChangeLog) -> View:
-    """The view once each stage has held what it needs. What they remove here is no matter for the note."""
+    """The view once each stage has held what it needs. What they remove here is not quoted in the summary."""
     for stage in stages:
         with running(stage):
             view = apply(view, stage.name, stage.prepare(view), changelog)

@@ -50,7 +50,7 @@ class Decision(NamedTuple):
 
     position: int = 0
     cut: Cut | None = None
-    first_limit_exceeded: int | None = None
+    limit_at_first_cut: int | None = None
     wasted: float = 0  # the price of reading, since the cut, what another cut would have removed
 
 
@@ -119,11 +119,11 @@ class StableCuts:
         # A model would be paid to summarise everything again.
         is_afresh = bool(writer and not self._settings.summarizer)
         is_afresh = is_afresh or any(stage.cuts_afresh(self._prompt(history)[0]) for stage in stages)
-        source, target = None if is_afresh else last, self._sizes.target(history, high)
-        cut = Cut(
-            history.length, partial(self._run, partial(self._view, source, history, target, high), stages), source
-        )
-        planned = self._sizes.planned(history, high)
+        source = None if is_afresh else last
+        held = self._held_beyond_plan(source, history, high)
+        target, planned = min(high, self._sizes.target(history, high) + held), self._sizes.planned(history, high) + held
+        view = partial(self._view, source, history, target, high)
+        cut = Cut(history.length, partial(self._run, view, stages), source)
         # The plan knows nothing of linked items. And an agent's cut often leaves far less than planned, which on a
         # tight budget decides whether the next step still fits.
         is_tight = history.is_agent_run and planned + 2 * history.growth > high
@@ -131,6 +131,14 @@ class StableCuts:
             cut.planned = planned
         cut.size(history)
         return cut
+
+    def _held_beyond_plan(self, source: Cut | None, history: History, high: int) -> int:
+        """The tokens that users' own stages would hold in a request of `high` tokens."""
+        preparers = (stage for stage in self._pipeline.preparers if type(stage).prepare is not Stage.prepare)
+        if not (stages := [stage for stage in preparers if not stage.plans_its_holds]):
+            return 0
+        view = prepared(self._view(source, history, high), stages, ChangeLog())
+        return tokens_of([item for item in view.items if item.position in view.held])
 
     def _run(self, view: Callable[[], View], stages: Sequence[Stage], changelog: ChangeLog) -> tuple[Item, ...]:
         return run_stages(self._prepared(view(), changelog), stages, self._pipeline.writer, changelog).items
@@ -156,17 +164,17 @@ class StableCuts:
         view = replace(self._view(decision.cut, history, self._limit(history)), settings=settings)
         if view.excess > 0:
             return prepared(view, self._pipeline.preparers, changelog)
-        if self._recaller and decision.first_limit_exceeded and (room := self._recall_room(history)):
+        if self._recaller and decision.limit_at_first_cut and (room := self._recall_room(history)):
             return apply(view, self._recaller.name, recall_note(view, min(room, -view.excess)), changelog)
         return view
 
     def repeated_from(self, decision: Decision, history: History) -> int:
-        """The position from which each reply's request, reminder included, is sent again at the start of this one."""
+        """The first position whose thinking is valid: the requests since then, with their reminders, are sent again."""
         start, first_action = decision.cut.position if decision.cut else 0, history.totals.first_action
         if first_action is None:
-            is_passing = self._settings.pins or (self._recaller and decision.first_limit_exceeded)
+            is_passing = self._settings.pins or (self._recaller and decision.limit_at_first_cut)
             return history.length if is_passing else start
-        if self._recaller and decision.first_limit_exceeded:
+        if self._recaller and decision.limit_at_first_cut:
             return max(start, first_action + 1)
         return max(start, first_action) if self._settings.pins else start
 

@@ -37,6 +37,7 @@ class Stage:
 
     name: ClassVar[str]
     recalls: ClassVar[bool] = False  # with --stable, it wants a note of what bears on the current question
+    plans_its_holds: ClassVar[bool] = False  # cut_sizes.py leaves room for what it holds; otherwise that is measured
 
     def prepare(self, view: View) -> list[Edit]:
         """Edits to make before any stage cuts, such as a `Hold` on what the others must leave alone."""

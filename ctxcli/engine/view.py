@@ -103,6 +103,7 @@ class View:
 
     @property
     def oversize(self) -> int:
+        """The tokens of the newest tool results that would be shortened before a held item goes."""
         return oversize(self.newest, self.budget or self.target)
 
     def can_shorten(self, item: Item, index: int) -> bool:

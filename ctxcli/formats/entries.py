@@ -118,7 +118,7 @@ class Entries:
 class Converted:
     """An application's log, as messages of the API that its requests are written for."""
 
-    contexts: list[list[Message]]  # oldest first; the last is the live one
+    contexts: list[list[Message]]  # one for each stretch between compactions, oldest first; usually just one
     model: str | None = None
     id: str | None = None
     user: str | None = None

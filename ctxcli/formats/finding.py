@@ -41,7 +41,7 @@ class Request:
     body: Json
     model: Model
     alternate: bool = False  # the user asked for alternating roles
-    seams: Container[Step] = ()  # the steps that a trim has given another predecessor
+    seams: Container[Step] = ()  # the steps that now follow a different turn than in the log
     # A session passes its memo, so that the same repair gives the same objects at every turn.
     once: Callable[..., Any] = lambda function, *arguments: function(*arguments)
 
@@ -75,7 +75,7 @@ def warning(rule: str, problem: str, fix: str, message: Message | None = None, r
     return Finding("warning", rule, problem, fix, message, repair)
 
 
-def wires_of(message: Message) -> tuple[Json, ...]:
+def raw_entries_of(message: Message) -> tuple[Json, ...]:
     """The entries that a message was read from. A top-level system prompt has none."""
     raw = message.raw.turn if isinstance(message.raw, Share) else message.raw
     return (raw,) if isinstance(raw, dict) else raw if isinstance(raw, tuple) else ()

@@ -127,7 +127,7 @@ class Folder:
 
 @dataclass(frozen=True, slots=True)
 class Application:
-    """A program's own log or export, which is written as a request. It gives one of the three ways to know it."""
+    """A program's own log or export, which is written as a request. Set `is_event`, `key_in` or `is_entry`."""
 
     name: str
     api_format: ApiFormat

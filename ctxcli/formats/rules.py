@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Message, Transcript
-from ctxcli.formats.finding import Finding, Phase, Repair, Request, error, wires_of
+from ctxcli.formats.finding import Finding, Phase, Repair, Request, error, raw_entries_of
 from ctxcli.formats.records import Origin, read_record
 from ctxcli.formats.registry import api_format_of, body_of, entries_key
 from ctxcli.pricing import Model
@@ -49,7 +49,7 @@ def entry_numbers(transcript: Transcript) -> dict[Message, int]:
     body, messages = body_of(transcript.record), transcript.messages
     listed: Any = body.get(entries_key(body))
     if not isinstance(listed, list):
-        listed = list({id(wire): wire for message in messages for wire in wires_of(message)}.values())
+        listed = list({id(wire): wire for message in messages for wire in raw_entries_of(message)}.values())
     numbers = {id(entry): number for number, entry in enumerate(listed, 1)}
-    firsts = ((message, id(wires[0])) for message in messages if (wires := wires_of(message)))
+    firsts = ((message, id(wires[0])) for message in messages if (wires := raw_entries_of(message)))
     return {message: numbers[entry] for message, entry in firsts if entry in numbers}

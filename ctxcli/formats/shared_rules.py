@@ -6,7 +6,7 @@ from functools import partial
 from ctxcli.core import lazy
 from ctxcli.core.markers import GAP_TEXT, NO_RESULT, Note
 from ctxcli.core.transcript import Message, Step, call_label, second_results
-from ctxcli.formats.finding import Finding, Repair, Request, Rule, error, warning, wires_of
+from ctxcli.formats.finding import Finding, Repair, Request, Rule, error, raw_entries_of, warning
 
 _ALTERNATING_MODELS = lazy.pattern(r"(?:mis|mix|minis|codes|devs|magis|pix)tral|gemma|llama-?2")
 _USER_GAP = Step((Message("user", (GAP_TEXT,)),))
@@ -159,7 +159,7 @@ def known_roles(*roles: str) -> Rule:
 
 def _role_spellings(roles: tuple[str, ...], request: Request) -> Iterator[Finding]:
     for message in request.messages:
-        for entry in wires_of(message):
+        for entry in raw_entries_of(message):
             if (role := entry.get("role")) not in roles and role and isinstance(role, str):
                 problem = f"the provider does not know the role {role!r}"
                 yield error("role-spelling", problem, "Respell it, as ctx trim does.", message, "on writing")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Transcript
 from ctxcli.formats.entries import GROUP_KEYS
-from ctxcli.formats.finding import wires_of
+from ctxcli.formats.finding import raw_entries_of
 from ctxcli.formats.registry import api_format_of, format_named
 from ctxcli.input.json_values import split_values
 from ctxcli.input.parsing import ReadReport, read_log
@@ -23,7 +23,7 @@ class LogLayout(NamedTuple):
 
     def group_fields(self, transcript: Transcript) -> dict[str, Any]:
         """The fields that tie this conversation's messages together. A note that joins them needs the same."""
-        logged = next((raw for step in transcript.steps for raw in wires_of(step.head)), {})
+        logged = next((raw for step in transcript.steps for raw in raw_entries_of(step.head)), {})
         return {key: value for key, value in logged.items() if key in self.group_keys}
 
 

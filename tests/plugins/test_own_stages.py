@@ -10,7 +10,7 @@ import pytest
 import ctxcli
 from ctxcli.engine.stage import installed
 from ctxcli.input import batch
-from ctxcli.stages import AddNote, Drop, Merge, Note, Shorten, Stage
+from ctxcli.stages import AddNote, Drop, Hold, Merge, Note, Shorten, Stage
 from tests.builders import assistant, user
 from tests.replay.logs import support_chat
 
@@ -200,3 +200,18 @@ def test_a_stage_can_write_the_note():
     assert lines[0].endswith("Began with:") and lines[1] == " The kettle arrived with a cracked lid."
     (added,) = (change for change in result.changes if change.action == "added")
     assert [step.head.text for step in added.sources] == [CHAT[0]["content"]]
+
+
+@dataclass(frozen=True)
+class KeepFirst(Stage):
+    name = "first"
+
+    def prepare(self, view):
+        return [Hold(view.items[:1])]
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_what_a_stage_holds_stays_even_if_a_cut_would_leave_less(stable):
+    brief = user(" ".join(f"Rule {number} applies." for number in range(130)))
+    messages = [brief, *CHAT[1:2], *CHAT[2:6] * 60, CHAT[-1]]
+    assert brief in ctxcli.trim(messages, strategy=[KeepFirst(), "auto"], max_tokens=1500, stable=stable)

@@ -38,6 +38,7 @@ class KeepTask(Stage):
     """Holds an agent's first instruction, which is its task, and its latest. It joins every strategy."""
 
     name = "task"
+    plans_its_holds = True
 
     def prepare(self, view: View) -> list[Edit]:
         if not view.history.is_agent_run:
@@ -61,6 +62,7 @@ class Agent(Stage):
     """
 
     name = "agent"
+    plans_its_holds = True
 
     def prepare(self, view: View) -> list[Edit]:
         history = view.history

@@ -22,6 +22,7 @@ class Docs(Stage):
     """
 
     name = "docs"
+    plans_its_holds = True
     share: float = option(0.3, "share of the budget for passages", most=1)
     max_tokens: int | None = option(None, "tokens for passages, instead of a share")
 

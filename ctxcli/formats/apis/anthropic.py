@@ -43,8 +43,8 @@ from ctxcli.formats.finding import (
     blocks_of,
     error,
     has_split_results,
+    raw_entries_of,
     warning,
-    wires_of,
 )
 from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.shared_rules import (
@@ -360,7 +360,7 @@ def system_messages(request: Request) -> Iterator[Finding]:
         return
     misplaced = misplaced_system(request.messages, request.model.name)
     for message in request.messages:
-        if message in misplaced and wires_of(message):
+        if message in misplaced and raw_entries_of(message):
             problem = f"{request.model.name} takes no system message here"
             yield error("system-role", problem, "Move it to 'system', as ctx trim does.", message, "on writing")
 
@@ -489,7 +489,7 @@ def _has_blank_block(content: object) -> bool:
 
 
 def _has_text_before_results(message: Message) -> bool:
-    blocks = as_parts(wires_of(message)[0].get("content"))
+    blocks = as_parts(raw_entries_of(message)[0].get("content"))
     are_results = [isinstance(block, dict) and block.get("type") == "tool_result" for block in blocks]
     return are_results != sorted(are_results, reverse=True)
 

@@ -31,7 +31,7 @@ from ctxcli.formats.fields import (
     required,
     role_of,
 )
-from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error, wires_of
+from ctxcli.formats.finding import Finding, Request, Rule, blocks_of, error, raw_entries_of
 from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.media import media_of
 from ctxcli.formats.shared_rules import (
@@ -283,7 +283,7 @@ def _turns(request: Request) -> Iterator[Finding]:
 
 def _turn_rules(first: Message, blocks: list[Json]) -> Iterator[Finding]:
     kinds, role = [_kind(block) for block in blocks], _role(first)
-    if not isinstance(wires_of(first)[0].get("content"), list | None):
+    if not isinstance(raw_entries_of(first)[0].get("content"), list | None):
         yield error("part-type", "'content' is not a list of blocks", 'Write [{"text": "..."}].', first, "on writing")
     misplaced = {"image", "document"} if role == "assistant" else {"toolUse", "reasoningContent"}
     for kind in sorted(misplaced.intersection(kinds)):

@@ -29,8 +29,8 @@ from ctxcli.formats.finding import (
     blocks_of,
     error,
     has_split_results,
+    raw_entries_of,
     warning,
-    wires_of,
 )
 from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.shared_rules import (
@@ -301,7 +301,7 @@ def _opening_text(request: Request) -> Iterator[Finding]:
 
 def _turn_contents(request: Request) -> Iterator[Finding]:
     for message in request.messages:
-        if message.is_system and request.transcript.record and wires_of(message):
+        if message.is_system and request.transcript.record and raw_entries_of(message):
             fix = "Move it to 'systemInstruction', as ctx trim does."
             yield error("system-role", "'contents' takes no system role", fix, message, "on writing")
         for part in blocks_of(message) if message.role == "tool" else ():

@@ -32,7 +32,7 @@ from ctxcli.formats.fields import (
     role_of,
     without,
 )
-from ctxcli.formats.finding import Finding, Request, Rule, error, warning, wires_of
+from ctxcli.formats.finding import Finding, Request, Rule, error, raw_entries_of, warning
 from ctxcli.formats.format import ApiFormat, Match, Sample, Style
 from ctxcli.formats.shared_rules import (
     USUAL_RULES,
@@ -407,7 +407,7 @@ def _reasoning_items(request: Request) -> Iterator[Finding]:
     stored = request.body.get("store") is not False
     reasons = any(message.reasoning for message in request.messages)
     for message in request.messages:
-        items = wires_of(message)
+        items = raw_entries_of(message)
         if items and type_of(items[-1]) == "reasoning":
             fix = "Keep the message or call that came with it, or remove it as ctx trim does."
             yield error(
@@ -427,7 +427,7 @@ def _reasoning_items(request: Request) -> Iterator[Finding]:
 
 
 def _references(request: Request) -> Iterator[Finding]:
-    items = [(item, message) for message in request.messages for item in wires_of(message)]
+    items = [(item, message) for message in request.messages for item in raw_entries_of(message)]
     on_server = request.transcript.envelope.continues
     known: set[str] = set()
     for item, message in items:
