@@ -7,8 +7,9 @@ from benchmarks.retention.classifier import Exchange
 from benchmarks.retention.probes import Probe
 from ctxcli.engine.notes.sentences import sentences
 
-BUDGETS = {"made-up-short": 700, "made-up-long": 1200}
+BUDGETS = {"made-up-short": 800, "made-up-long": 1200}
 _GENERAL, _NEEDED = 32, 6  # exchanges in a chat
+_WORDY = 6  # half of the needed exchanges are from the longest one in so many
 _PADDING = 2  # general exchanges whose words surround each one of a long chat
 
 
@@ -27,7 +28,10 @@ def made_up_sets(exchanges: list[Exchange], chats: int, seed: int = 0) -> dict[s
 
 def _short_chat(pool: list[Exchange], chance: random.Random) -> Probe:
     general = [exchange for exchange in pool if not exchange.matters and exchange.user and exchange.assistant]
-    needed = chance.sample([each for each in pool if each.matters and each.user and each.assistant], _NEEDED)
+    cases = [each for each in pool if each.matters and each.user and each.assistant]
+    cases.sort(key=lambda each: len(sentences(f"{each.user}\n{each.assistant}")))
+    wordy = len(cases) // _WORDY
+    needed = [*chance.sample(cases[:-wordy], _NEEDED // 2), *chance.sample(cases[-wordy:], _NEEDED // 2)]
     asked, *others = chance.sample(general, _GENERAL)
     turns = [(exchange.user, exchange.assistant) for exchange in (*needed, *others)]
     return _probe(turns, asked.user, [said for turn in turns[:_NEEDED] for said in sentences("\n".join(turn))], chance)

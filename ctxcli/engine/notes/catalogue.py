@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from ctxcli.core import lazy
 from ctxcli.engine.notes.entries import Entry, IndexedMessage, Subject
-from ctxcli.engine.notes.excerpts import FAILED, Excerpt, Source
+from ctxcli.engine.notes.excerpts import FAILED, SHORT_MESSAGE, Excerpt, Source
 from ctxcli.engine.notes.layout import LABEL, TOOL
 from ctxcli.engine.notes.records import Record
 from ctxcli.engine.notes.search import Document, Index, date_terms
-from ctxcli.engine.notes.sentences import is_question, sentence_spans
+from ctxcli.engine.notes.sentences import is_numbered_list, is_question, sentence_spans
 from ctxcli.engine.notes.signals import lasting_signals, worth
 from ctxcli.engine.notes.terms import terms
 from ctxcli.engine.notes.values import CONTACT_KINDS
@@ -135,11 +135,19 @@ class Catalogue:
 
     def _add_spoken(self, message: IndexedMessage) -> None:
         last, self._last_spoken = self._last_spoken, message
+        if last and message.is_users and not last.is_users and _may_choose(message):
+            for options in (entry for entry in last.entries if is_numbered_list(entry.excerpt.text)):
+                options.linked, message.entries[0].linked = (message.entries[0],), (options,)
         is_reply = not (message.is_users or message.source.line.after_gap)
         if last and is_reply and (asked := last if last.is_users else last.partner):
             message.partner, asked.partner = asked, message
             self._replies[message.source.line.text] += 1
             self._reply_count += 1
+
+
+def _may_choose(message: IndexedMessage) -> bool:
+    line = message.source.line
+    return message.tokens <= SHORT_MESSAGE and not line.after_gap and not is_question(line.text)
 
 
 def _rank_of(entry: Entry) -> tuple[float, int, int]:

@@ -19,6 +19,7 @@ class Entry:
     topic: dict[str, float] = field(default_factory=dict)  # its rare words, if it is speech that has a value
     subjects: tuple[Subject, ...] = ()
     topics: tuple[Subject, ...] = ()
+    linked: tuple["Entry", ...] = ()  # a numbered list and the short answer that may choose from it name each other
     worth: float = 0.0  # per token, whatever the question
 
     @property

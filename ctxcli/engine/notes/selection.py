@@ -18,9 +18,9 @@ Values = Mapping[Entry, float]
 
 _DAY_TOKENS = 8
 _SHORTLIST, _SHORTEST_LIST = 2, 600  # times the room, plus tokens
-_SHORT_EXCHANGE, _EXCHANGE_SHARE, _SHARE_AFTER_A_QUESTION = 110, 0.4, 0.08  # tokens, and shares of the room
+_SHORT_EXCHANGE, _EXCHANGE_SHARE, _SHARE_AFTER_A_QUESTION = 80, 0.5, 0.08  # tokens, and shares of the room
 _SHORT_MESSAGE, _MESSAGE_SHARE = 60, 0.1
-_TINY_NOTE = 200  # tokens
+_TINY_NOTE, _SHARE_WHEN_TINY = 170, 0.2
 _START_OF_A_REPLY = 3  # excerpts
 _OUTCOME = 1.5  # the classifier's evidence from which a sentence of a reply counts as one
 
@@ -81,7 +81,7 @@ class Selection:
         message, parent = entry.message, entry.excerpt.parent
         context = self.catalogue.replacements(entry)
         if not message.is_tool:
-            context += self._same_exchange(entry)
+            context += [*self._same_exchange(entry), *entry.linked]
         context = [other for other in context if other is not entry and not self.is_shown(other)]
         return context if parent is None else [*context, message.entries[parent]]
 
@@ -102,8 +102,8 @@ class Selection:
 
     def _longest_exchange(self, asked: IndexedMessage) -> float:
         """The user's answer to a question makes sense without what was said next, so it more often goes alone."""
-        share = _SHARE_AFTER_A_QUESTION if asked.only_answers else _EXCHANGE_SHARE
-        return min(_SHORT_EXCHANGE, share * self.room)
+        share = _SHARE_WHEN_TINY if self.room < _TINY_NOTE else _EXCHANGE_SHARE
+        return min(_SHORT_EXCHANGE, (_SHARE_AFTER_A_QUESTION if asked.only_answers else share) * self.room)
 
 
 def cost_of(entry: Entry) -> int:

@@ -18,6 +18,7 @@ _END = lazy.pattern(
 # Before a full stop, these are as likely an initial, a title or a list's number as the end of a sentence.
 _ABBREVIATION = lazy.pattern(r"(?:(?<![\w'’])(?:[^\W\d]|[A-Z][a-z]{1,2})|(?:^|\n)[\s*#]*\d{1,3})$")
 LIST_ITEM = lazy.pattern(r"[*#\s]{0,6}(?:\(?(?:\d{1,2}|[A-Za-z])(?:[.)](?!\d)|[、）．])|[-*•] |[①-⑳・]|（\d）)")
+_NUMBERED = lazy.pattern(rf"(?m)^(?=\W{{0,6}}[\d①-⑳]){LIST_ITEM.pattern}")
 
 
 def sentence_spans(text: str) -> list[Span]:
@@ -35,6 +36,10 @@ def sentence_spans(text: str) -> list[Span]:
 
 def sentences(text: str) -> list[str]:
     return [text[start:end] for start, end in sentence_spans(text)]
+
+
+def is_numbered_list(text: str) -> bool:
+    return "\n" in text and len(_NUMBERED.findall(text)) > 1
 
 
 def is_question(text: str) -> bool:

@@ -15,7 +15,7 @@ from ctxcli.engine.notes.classifier import probability
 from ctxcli.engine.notes.entries import Entry
 from ctxcli.engine.notes.records import Record
 from ctxcli.engine.notes.search import Matches
-from ctxcli.engine.notes.sentences import LIST_ITEM
+from ctxcli.engine.notes.sentences import is_numbered_list
 from ctxcli.engine.notes.terms import QUOTED
 
 Signals = dict[str, float]
@@ -23,7 +23,6 @@ Signals = dict[str, float]
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 MATCH = "match"  # begins the name of each signal that depends on the question
 _CAPITALISED = lazy.pattern(r"[^.!?:\n] [A-ZÀ-ÞА-ЯΑ-Ω]\w")
-_NUMBERED = lazy.pattern(rf"(?m)^(?=\W{{0,6}}[\d①-⑳]){LIST_ITEM.pattern}")
 _NAMING_KINDS = frozenset({"id", "phone", "email", "address", "url", "path", "error"})
 
 
@@ -60,7 +59,7 @@ def _speech_signals(entry: Entry) -> Signals:
         "question": "?" in text or "？" in text,
         "values": _density(len(excerpt.values), tokens),
         "capitals": _density(len(_CAPITALISED.findall(text)), tokens),
-        "numbered_list": len(_NUMBERED.findall(text)) > 1,
+        "numbered_list": is_numbered_list(text),
         "user_new": is_users * new,
         "user_answers": is_users and message.only_answers,
         "user_quotes": 2 * probability(excerpt.evidence) if is_users and QUOTED.search(text) else 0,
