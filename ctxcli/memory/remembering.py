@@ -18,8 +18,8 @@ from ctxcli.core.markers import CUT, Note
 from ctxcli.core.transcript import Transcript
 from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.notes.layout import read_note
 from ctxcli.engine.notes.memory import Chooser, whole_quote
+from ctxcli.engine.notes.stored import read_note
 from ctxcli.engine.ordering import in_time_order
 from ctxcli.engine.services import StoredQuote
 from ctxcli.engine.settings import Settings

@@ -4,8 +4,9 @@ from itertools import pairwise
 import pytest
 
 import ctxcli
-from ctxcli.engine.notes.layout import Line, parse, read_note, render
+from ctxcli.engine.notes.layout import Line, parse, render
 from ctxcli.engine.notes.sentences import sentences
+from ctxcli.engine.notes.stored import read_note
 from ctxcli.engine.notes.terms import terms
 from ctxcli.engine.notes.values import find_values
 from tests.builders import SAMPLES, assistant, system, user
@@ -63,7 +64,7 @@ def test_first_facts_survive_200_trims_of_the_previous_output(options, opening):
         ([OAK, "We moved to 9 Elm Road.", "Back at 4 Oak Lane after all."], "9 Elm Road", "Back at 4 Oak Lane"),
         (["Ring 415-555-0134.", "415-555-0134 belongs to my ex, never use it."], "Ring 415", "never use it"),
         (["Ticket QM-77120 please.", "Sorry, the ticket is QM-77210."], "QM-77120", "QM-77210"),
-        (["No more than $80 on the gift.", "Fine, make it $140."], "$80", "$140"),
+        (["No more than $80 on the gift.", "Fine, make it $140."], "$80 on", "$140"),
         ([HANGZHOU, ("改寄张江路88号吧。", "包裹已经出库，改不了。")], "张江路88号", "改不了"),
         (["Mon plafond est de 300 €.", "Finalement je peux monter à 450 €."], "300 €", "450 €"),
     ],
@@ -124,7 +125,8 @@ def test_the_users_words_all_stay_where_they_fit(remark):
 def test_a_short_list_is_quoted_whole_or_not_at_all(options, stable):
     quoted, shown = options.replace("\n", "\n "), 0
     for budget in range(200, 1300, 100):
-        sent = text_of(ctxcli.trim(talk(("It leaks.", options), after=40), max_tokens=budget, stable=stable))
+        messages = talk(("It leaks.", options), after=40, question="And the leak?")
+        sent = text_of(ctxcli.trim(messages, max_tokens=budget, stable=stable))
         assert quoted in sent or not any(line in sent for line in options.split("\n"))
         shown += quoted in sent
     assert shown

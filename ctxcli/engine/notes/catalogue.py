@@ -76,6 +76,8 @@ class Catalogue:
 
     def replacements(self, entry: Entry) -> list[Entry]:
         """Return the latest excerpts that may replace, deny or undo a value in this one."""
+        if not (entry.subjects or entry.topics):
+            return []
         found = {self._latest.get(subject, entry): None for subject in entry.subjects}
         for later in {self._latest.get(subject, entry): None for subject in entry.topics}:
             if later.place > entry.place and _are_alike(entry.topic, later.topic):

@@ -13,9 +13,10 @@ from ctxcli.core.transcript import Message
 from ctxcli.engine.agent.tools import leading_path, tool_use
 from ctxcli.engine.items import Item, ItemKind, is_failure
 from ctxcli.engine.notes.classifier import Side, evidence
-from ctxcli.engine.notes.layout import LABEL, TOOL, Line, day_of, read_note
+from ctxcli.engine.notes.layout import LABEL, TOOL, Line, day_of
 from ctxcli.engine.notes.records import Record, dump, read_quoted, read_result, records_of, write_call, write_records
 from ctxcli.engine.notes.sentences import GAP, LIST_ITEM, Span, sentence_spans
+from ctxcli.engine.notes.stored import read_note
 from ctxcli.engine.notes.terms import QUOTED, terms
 from ctxcli.engine.notes.values import Value, find_values
 
@@ -115,7 +116,7 @@ def _contents(item: Item, command: str, can_fetch: bool) -> Iterator[_Content]:
     if item.may_be_typed:
         yield _Content(Line("user", head.text.partition("\n")[2], day), None, head.text)
     elif item.note is Note.RECALL and is_version_1(Note.RECALL, head.text):
-        yield from (_Content(replace(line, is_recalled=True), None, line.text) for line in read_note(head.text))
+        yield from (_Content(line, None, line.text) for line in read_note(head.text))
     elif item.note is Note.SUMMARY:
         for line in read_note(head.text):
             quoted = _QUOTED_CALL.fullmatch(line.text) if line.speaker == TOOL else None

@@ -11,7 +11,7 @@
      2. A refund
 
 A blank line stands where whole messages are left out. A quoted line break is followed by a space, so that nothing in a
-quotation can start a line of the note. This is version 2 of a stored format, and `parse_v1` reads the first.
+quotation can start a line of the note. This is version 2 of a stored format, and `stored.py` reads both.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from ctxcli.core import lazy
-from ctxcli.core.markers import HEADINGS, HEADINGS_V1, Note, note_of
+from ctxcli.core.markers import HEADINGS, Note
 from ctxcli.engine.notes.language import Language
 
 TOOL, LABEL = "tool", "-"
@@ -33,7 +33,7 @@ _LINE_START = lazy.pattern(r"\r?\n(?! )")
 _NOT_IN_A_NAME = lazy.pattern(r"[^\w .@-]")
 _SPOKEN = lazy.pattern(r"(user|assistant|summary|用户|助手|摘要)(?: \(([\w .@-]+)\))?(?:: |：)")
 _CALL_OR_LABEL = lazy.pattern(r"(tool|工具|-) ")
-_DAY = lazy.pattern(r"(\d{4}-\d\d-\d\d):")
+DAY = lazy.pattern(r"(\d{4}-\d\d-\d\d):")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,55 +77,23 @@ def render(lines: Iterable[Line], language: Language) -> str:
     return "\n".join(written)
 
 
-def read_note(text: str) -> list[Line]:
-    """The lines of a note of either version. A summary that ctx did not write comes back as one line of prose."""
-    note = note_of(text)
-    if note is None:
-        return [Line("summary", text.strip())]
-    text = text.removeprefix(note.value).lstrip(" ")
-    title, _, body = text.partition("\n")
-    if title.rstrip() in HEADINGS.get(note, ()):
-        return parse(body)
-    return parse_v1(body if title.rstrip() in HEADINGS_V1.get(note, ()) else text)
-
-
 def parse(body: str) -> list[Line]:
     """The lines that `render` wrote."""
     lines = []
     day, after_gap = "", False
     for written in _LINE_START.split(body):
         text = _INDENTED.sub(r"\1", written)
-        if found := _DAY.fullmatch(text):
+        if found := DAY.fullmatch(text):
             day = found[1]
         elif not text.strip():
             after_gap = True
         else:
-            lines.append(replace(_line(text) or Line("summary", text), day=day, after_gap=after_gap))
+            lines.append(replace(read_line(text) or Line("summary", text), day=day, after_gap=after_gap))
             after_gap = False
     return lines
 
 
-def parse_v1(body: str) -> list[Line]:
-    """Version 1 did not indent quotations, and began with facts under guessed labels, which become a summary's."""
-    lines: list[Line] = []
-    day, in_quotes = "", False
-    for text in body.replace("\r\n", "\n").split("\n"):
-        line = _line(text)
-        if found := _DAY.fullmatch(text):
-            day = found[1]
-        elif line and line.speaker != LABEL:
-            lines.append(replace(line, day=day, after_gap=True))
-            in_quotes = True
-        elif line and not in_quotes:
-            lines.append(Line("summary", line.text))
-        elif lines:
-            lines[-1] = replace(lines[-1], text=f"{lines[-1].text}\n{text}")
-        elif text.strip():
-            lines.append(Line("summary", text))
-    return lines
-
-
-def _line(text: str) -> Line | None:
+def read_line(text: str) -> Line | None:
     if found := _SPOKEN.match(text):
         return Line(_ENGLISH.get(found[1], found[1]), text[found.end() :], name=found[2] or "")
     if found := _CALL_OR_LABEL.match(text):

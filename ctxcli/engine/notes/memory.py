@@ -13,14 +13,13 @@ from ctxcli.engine.notes.entries import Entry
 from ctxcli.engine.notes.excerpts import Excerpt, Source, anchor_matches, spoken_source
 from ctxcli.engine.notes.layout import Line, day_of, heading, render
 from ctxcli.engine.notes.selection import Selection, quotations
-from ctxcli.engine.notes.sentences import GAP, sentence_spans
+from ctxcli.engine.notes.sentences import GAP, is_question, sentence_spans
 from ctxcli.engine.notes.values import Value, find_values
 from ctxcli.engine.services import Memory, StoredQuote
 from ctxcli.engine.view import View
 
 MEMORY_TOKENS = 400
-# The classifier's probability above which words are not general talk. In doubt, the user's are kept.
-_LIKELY_FROM_THE_USER, _LIKELY_IN_A_REPLY = 0.25, 0.5
+_LIKELY, _POSSIBLE = 0.5, 0.25  # the classifier's probabilities; in doubt, the user's words are kept
 _ASKED_FOR = 0.3  # the share of the question that its best match must hold
 _REPLY_TOKENS = 80  # of one answer, among the facts
 _LINE_TOKENS = 3  # for a speaker and a line break
@@ -93,11 +92,15 @@ class Chooser:
         return self.memo.once(spoken_source, line, self.memo.meter.texts, anchored)
 
 
-def _tells(excerpt: Excerpt, is_users: bool) -> bool:
-    """Whether it may matter another day. A bare number counts only from the user, as answers are full of them."""
-    has_value = any(is_users or value.kind != "number" for value in excerpt.values)
-    likely = _LIKELY_FROM_THE_USER if is_users else _LIKELY_IN_A_REPLY
-    return excerpt.anchored or has_value or probability(excerpt.evidence) > likely
+def _tells(excerpt: Excerpt, is_users: bool, reply: float = 0.0) -> bool:
+    """Whether it may matter another day. `reply` is the classifier's evidence for the answer to a user's words.
+
+    A bare number counts only from the user, as answers are full of them.
+    """
+    if excerpt.anchored or any(is_users or value.kind != "number" for value in excerpt.values):
+        return True
+    in_doubt = is_users and probability(excerpt.evidence + reply) > _POSSIBLE
+    return (probability(excerpt.evidence) > _LIKELY or in_doubt) and not is_question(excerpt.text)
 
 
 class _Candidates:
@@ -114,8 +117,14 @@ class _Candidates:
         selection, found = Selection(self._catalogue, room), self._catalogue.index.search(query or "")
 
         def wanted(entry: Entry) -> bool:
-            is_asked_for = found.coverage > _ASKED_FOR and entry.message.number in found.own
-            return query is None or is_asked_for or _tells(entry.excerpt, entry.message.is_users)
+            message = entry.message
+            if query is None or (found.coverage > _ASKED_FOR and message.number in found.own):
+                return True
+            partner = message.partner
+            if message.is_users:
+                return _tells(entry.excerpt, True, partner.evidence if partner else 0.0)
+            asked = partner.entries if partner else []
+            return _tells(entry.excerpt, False) or any(_tells(each.excerpt, True, message.evidence) for each in asked)
 
         chosen = selection.choose(selection.values(found, wanted), room)
         texts = {message.position: line.text for message, line in quotations(chosen).items()}

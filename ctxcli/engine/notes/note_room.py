@@ -14,7 +14,8 @@ _STABLE_SHARE = 0.7
 def worth_writing(view: View) -> int:
     """The most that a note should take: more would remove whole messages only to quote them in pieces."""
     earlier = [item for item in view.notes if item.note in (Note.SUMMARY, Note.RECALL)]
-    printed = sum([sum(item.sizes[item.outputs.start :]) for item in view.dialogue]) / view.size
+    steps = view.dialogue if view.history.is_agent_run else ()
+    printed = sum([sum(item.sizes[item.outputs.start :]) for item in steps]) / view.size
     if printed:  # most of what tools print is not worth noting
         return max(int(view.excess * (1 - printed * (1 - _WORTH_NOTING))) + tokens_of(earlier), _SMALLEST_FOR_TOOLS)
     return view.excess + tokens_of(earlier) + _SMALLEST_USEFUL

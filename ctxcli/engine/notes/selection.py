@@ -6,9 +6,9 @@ from itertools import groupby
 
 from ctxcli.engine.notes.catalogue import Catalogue
 from ctxcli.engine.notes.entries import Entry, IndexedMessage
+from ctxcli.engine.notes.excerpts import SHORT_MESSAGE
 from ctxcli.engine.notes.layout import Line
 from ctxcli.engine.notes.search import Matches
-from ctxcli.engine.notes.sentences import is_question
 from ctxcli.engine.notes.signals import match_signals, worth
 from ctxcli.engine.notes.values import CONTACT_KINDS
 from ctxcli.engine.pick import MUST_STAY, Candidate, pick_groups
@@ -17,7 +17,8 @@ Filter = Callable[[Entry], bool]
 Values = Mapping[Entry, float]
 
 _DAY_TOKENS = 8
-_SHORTLIST, _SHORTEST_LIST = 2, 600  # times the room, plus tokens
+_SHORTLIST, _SHORTEST_LIST = 1.5, 400  # times the room, plus tokens
+_MOST_FOR_MATCHES = 0.85  # of the room, so that a question that matches everything cannot push out the lasting facts
 _SHORT_EXCHANGE, _EXCHANGE_SHARE, _SHARE_AFTER_A_QUESTION = 80, 0.5, 0.08  # tokens, and shares of the room
 _SHORT_MESSAGE, _MESSAGE_SHARE = 60, 0.1
 _TINY_NOTE, _SHARE_WHEN_TINY = 170, 0.2
@@ -36,8 +37,13 @@ class Selection:
         catalogue = self.catalogue
         worths = {entry: entry.worth for ranked in catalogue.ranked for entry in self._shortlist(ranked, wanted)}
         hits = sorted(found.scores, key=found.scores.__getitem__, reverse=True)
-        for entry in self._shortlist((entry for hit in hits for entry in catalogue.messages[hit].entries), wanted):
-            worths[entry] = entry.worth + worth(match_signals(entry, found))
+        found_entries = self._shortlist((entry for hit in hits for entry in catalogue.messages[hit].entries), wanted)
+        matched = {entry: entry.worth + worth(match_signals(entry, found)) for entry in found_entries}
+        left = _MOST_FOR_MATCHES * self.room
+        for entry in sorted(matched, key=matched.__getitem__, reverse=True):
+            worths[entry] = matched[entry]
+            if (left := left - entry.cost) < 0:
+                break
         return {entry: entry.cost * per_token for entry, per_token in worths.items()}
 
     def _shortlist(self, entries: Iterable[Entry], wanted: Filter | None) -> Iterator[Entry]:
@@ -98,7 +104,9 @@ class Selection:
             return [*together, *start]
         if message.only_answers and self.room < _TINY_NOTE:
             return together
-        return [*together, *(e for e in start if e.excerpt.evidence > _OUTCOME and not is_question(e.excerpt.text))]
+        is_brief = reply is not None and reply.tokens <= SHORT_MESSAGE
+        outcomes = (each for each in start if is_brief or each.excerpt.evidence > _OUTCOME)
+        return [*together, *outcomes]
 
     def _longest_exchange(self, asked: IndexedMessage) -> float:
         """The user's answer to a question makes sense without what was said next, so it more often goes alone."""

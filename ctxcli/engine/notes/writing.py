@@ -1,5 +1,7 @@
 """Writes the summary and recall notes, which quote what a request no longer shows."""
 
+from typing import NamedTuple
+
 from ctxcli.core.markers import Note
 from ctxcli.engine.edits import AddNote, Edit
 from ctxcli.engine.notes.entries import Entry
@@ -10,6 +12,7 @@ from ctxcli.engine.notes.terms import has_keyword, terms
 from ctxcli.engine.view import View
 
 _FEWEST_HITS, _TOKENS_PER_HIT = 24, 16  # a small note needs only a narrow search
+_SMALL_NOTE, _WORTH_FILLING = 700, 0.05  # one of these is picked again if this share of its room is unused
 _OVERPICK = 1.05  # costs are estimates, so a little more is picked, and the worst of it is then left out
 
 
@@ -33,6 +36,13 @@ def recall_note(view: View, room: int) -> list[Edit]:
     return draft.best("earlier messages that bear on the question", matches(view, room))
 
 
+class _Written(NamedTuple):
+    text: str
+    sources: tuple[int, ...]  # the positions of the items that it quotes
+    estimate: int  # the summed cost of its excerpts
+    spare: int  # tokens of the room
+
+
 class Draft:
     """A note of at most `room` tokens for the view's request. `prose` is a model's summary, which stands first."""
 
@@ -51,16 +61,28 @@ class Draft:
 
     def edits(self, reason: str, values: Values) -> list[Edit]:
         """Return the note with the most valuable of these excerpts, or no edit if nothing fits."""
-        groups = self.selection.groups(values, int(_OVERPICK * self.free), self._covered())
-        while groups or (self._prose and self.free >= 0):
-            lines = quotations([entry for group in groups for entry in group])
+        covered = self._covered()
+        note = self._fitted(self.selection.groups(values, int(_OVERPICK * self.free), covered))
+        if note.spare > _WORTH_FILLING * self._room and self._room < _SMALL_NOTE:
+            again = self._fitted(self.selection.groups(values, note.estimate + note.spare, covered))
+            note = min(note, again, key=lambda written: written.spare)
+        if note.spare < 0 or not (note.sources or self._prose):
+            return []
+        role = self.view.settings.summary_role if self._note is Note.SUMMARY else "user"
+        return [AddNote(self._note, note.text, reason, role, note.sources)]
+
+    def _fitted(self, groups: list[list[Entry]]) -> _Written:
+        """Write as many of the first groups as fit."""
+        while True:
+            chosen = [entry for group in groups for entry in group]
+            lines = quotations(chosen)
             text = self._text(list(lines.values()))
-            if (excess := self._tokens(text) - self._room) <= 0:
-                role = self.view.settings.summary_role if self._note is Note.SUMMARY else "user"
-                return [AddNote(self._note, text, reason, role, tuple(sorted({message.position for message in lines})))]
-            while groups and excess > 0:
-                excess -= sum([entry.cost for entry in groups.pop()])
-        return []
+            spare = self._room - self._tokens(text)
+            if spare >= 0 or not groups:
+                sources = tuple(sorted({message.position for message in lines}))
+                return _Written(text, sources, sum([entry.cost for entry in chosen]), spare)
+            while groups and spare < 0:
+                spare += sum([entry.cost for entry in groups.pop()])
 
     def _text(self, lines: list[Line]) -> str:
         language = self.view.history.language

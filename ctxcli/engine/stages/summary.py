@@ -5,10 +5,11 @@ from ctxcli.core.markers import Note
 from ctxcli.engine.edits import Drop, Edit, Report
 from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.notes.entries import Entry
-from ctxcli.engine.notes.layout import read_note, render
+from ctxcli.engine.notes.layout import render
 from ctxcli.engine.notes.note_room import reserve_behind_recent
 from ctxcli.engine.notes.search import Matches
 from ctxcli.engine.notes.selection import holds_facts, quotations
+from ctxcli.engine.notes.stored import read_note
 from ctxcli.engine.notes.writing import Draft
 from ctxcli.engine.services import Summarizer, SummaryRequest
 from ctxcli.engine.stage import CUT_EVERY_MESSAGES, CUT_EVERY_TOKENS, Stage, option, worth_a_cut
