@@ -55,7 +55,7 @@ def against_released(folder: Path, released: str | None) -> Iterator[Row]:
     """Processor time with no flags, in one process. `released` is a checkout's folder, or a git ref."""
     if not released:
         return
-    runs = [inputs.REQUEST_BODIES["anthropic"](inputs.agent_steps(60_000 + 5000 * n)) for n in range(8)]
+    runs = [inputs.REQUEST_BODIES["Anthropic"](inputs.agent_steps(60_000 + 5000 * n)) for n in range(8)]
     chats = [{"messages": list(inputs.chat(61, seed))} for seed in range(1, 41)]
     logs = {"8 agent runs": runs, "2,000 messages": [{"messages": made_up_chat(1000)}], "40 short chats": chats}
     sources, path = [source_of(version, folder)[0] for version in (None, released)], folder / "replayed.jsonl"

@@ -22,7 +22,7 @@ ENOUGH_HELD_OUT = 5  # conversations that needed a fact
 _MOST_CONVERSATIONS = 300
 _HELD_OUT_ONE_IN = 3
 _SHARES = (0.25, 0.1, 0.5)  # of a typical history, as budgets; every strategy is tried at the first
-_PROMISING = 3  # settings that are tried at the other budgets too
+_PROMISING = 2  # best-scoring settings that are tried at the other budgets too
 _ROUNDS = 2  # of varying the best setting
 _SURE = 1.65  # standard errors: 95% sure, on one side
 _MAIN_OPTIONS: dict[str, tuple[float, ...]] = {
@@ -140,10 +140,11 @@ class _Search:
         return sorted(self.tried, key=rank)
 
     def promising(self) -> list[Settings]:
-        """The best setting for the goal, and those that replay's rule scores best. Of equals, the first."""
+        """The first strategy, which wins a tie; the best setting for the goal; and those with replay's best scores."""
+        first = [options for options, _ in self.tried if options.strategy == self._plan.strategies[0]][-1]
         rule = Scoring([self._none, *(row for _, row in self.tried)])
         by_score = {(row.overflows, rule.score(row)): options for options, row in reversed(self.tried)}
-        return [self.ranked()[0][0], *(by_score[score] for score in nsmallest(_PROMISING, by_score))]
+        return [first, self.ranked()[0][0], *(by_score[score] for score in nsmallest(_PROMISING, by_score))]
 
 
 def _sample(logs: Logs, plan: Plan) -> list[Outline]:
