@@ -24,7 +24,6 @@ _WORDS = "export table column nightly cursor batch retry commit schema value ind
 
 
 def make_repository(root):
-    """Were the files larger, Gemini CLI would shorten old results itself, which the mock's ledger cannot follow."""
     pick = random.Random(0)
     (root / "src").mkdir(parents=True)
     for number in range(READS):
@@ -67,7 +66,8 @@ def gemini(url, files):
     own["mcpServers"] = {"ctx": {"command": sys.executable, "args": ["-m", "ctxcli", "mcp"], "trust": True}}
     write(".gemini/settings.json", json.dumps(own))
     env = {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
-    script = [("read_file", {"file_path": file}) for file in files]
+    # With more reads, Gemini CLI shortens old results itself, which the mock's ledger cannot follow.
+    script = [("read_file", {"file_path": file}) for file in files[:41]]
     script.insert(1, ("invoke_agent", {"agent_name": "generalist", "prompt": SUBTASK}))
     report = ("complete_task", {"result": {"response": REPORT}})
     command = ["gemini", "-m", "gemini-2.5-flash", "-p", TASK]

@@ -19,7 +19,7 @@ SUBTASK = "Find out which port the billing service uses."
 REPORT = "The billing service listens on port 48213, says deploy/billing.env."
 RULE = "Never rename anything in this folder without running make golden-7731."
 ANSWER = "All modules are reviewed."
-READS = 40
+READS = 60
 _OUTPUT_TOKENS, _LOOK_BACK, _MOST_MARKS = 60, 20, 4
 # After its script, the model fetches a step that was dropped, and then a result that was shortened.
 _REFERENCES = (

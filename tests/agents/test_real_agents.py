@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.strict import ANSWER, READS
+from tests.agents.strict import ANSWER
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,7 +26,7 @@ def isolation():
     return pytest.skip("needs unshare, and the right to make a network namespace")
 
 
-def session(agent, *flags):
+def session(agent):
     programs = Path(os.environ.get("AGENTS_FOLDER", "unset"), "node_modules/.bin").absolute()
     if not ((programs / agent).exists() and (node := shutil.which("node"))):
         pytest.skip(f"needs node, and {agent} from tests/agents/package.json installed in AGENTS_FOLDER")
@@ -35,17 +35,17 @@ def session(agent, *flags):
         f"PYTHONPATH={ROOT}",
         f"PATH={programs}:{Path(node).parent}:/usr/bin:/bin",
     ]
-    command = [*isolation(), "env", "-i", *env, sys.executable, "-m", "tests.agents.session", agent, *flags]
+    command = [*isolation(), "env", "-i", *env, sys.executable, "-m", "tests.agents.session", agent]
     return json.loads(subprocess.check_output(command, timeout=600))
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "opencode"])
 def test_a_long_session_is_cut_loses_nothing_and_is_priced_as_the_provider_did(agent):
-    run = session(agent, "--max-tokens", "45000")
+    run = session(agent)
     assert (run["status"], run["refused"], ANSWER in run["out"]) == (0, [], True), run["err"]
     turns = run["turns"]
     between_cuts = [turn for turn in turns[1:] if not turn["is_cut"]]
-    assert len(turns) > READS and 1 <= len(turns) - 1 - len(between_cuts) <= len(turns) / 6
+    assert len(turns) > 40 and 2 <= len(turns) - 1 - len(between_cuts) <= len(turns) / 6
     assert all(turn["unread"] == turn["new"] for turn in between_cuts)
     assert all(turn["has_last_thinking"] for turn in between_cuts)
     assert all(turn["has_rule"] and turn["has_report"] for turn in turns[5:])  # the first steps bring them
