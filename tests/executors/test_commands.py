@@ -43,17 +43,16 @@ def test_a_bad_line_stops_the_run_at_the_same_place(ctx, tmp_path, spread):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_no_workers_and_no_half_written_file(tmp_path, stop):
     (tmp_path / "out.jsonl").write_text("as it was")
-    command = [sys.executable, "-m", "ctxcli", "trim", "--max-tokens", "400", "--jobs", "2", "-o", "out.jsonl"]
+    (tmp_path / "log.jsonl").write_text(jsonl({"id": f"chat-{number}", "messages": CHAT} for number in range(1000)))
+    flags = ["--max-tokens", "400", "--jobs", "2", "-o", "out.jsonl"]
     with subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
+        [sys.executable, "-m", "ctxcli", "trim", "log.jsonl", *flags],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),  # a background shell job ignores it
         process_group=0,
     ) as parent:
-        while len(workers := psutil.Process(parent.pid).children()) < 2:
-            parent.stdin.write(jsonl(RECORDS).encode())
-            parent.stdin.flush()
+        eventually(lambda: len(psutil.Process(parent.pid).children()) == 2)
+        workers = psutil.Process(parent.pid).children()
         os.killpg(parent.pid, stop)
         assert parent.wait(30) == 128 + stop
         assert b"Traceback" not in parent.stderr.read()
