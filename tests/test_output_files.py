@@ -47,7 +47,7 @@ def lines_of(path):
 
 def run_in_shell(command):
     line = command.replace("ctx ", f"{shlex.quote(sys.executable)} -m ctxcli ")
-    return subprocess.run(line, shell=True, capture_output=True, text=True)
+    return subprocess.run(["bash", "-c", line], capture_output=True, text=True)
 
 
 def long_chat(**fields):
@@ -97,6 +97,8 @@ def test_an_applications_logs_are_not_replaced(ctx, monkeypatch):
         "ctx trim log >> log",
         "cat log | ctx trim --id a -o log",
         "tail -1 log | ctx trim -o log",
+        "ctx trim <(cat log) -o log",
+        "cat log | ctx trim /dev/stdin -o log",
     ],
 )
 def test_a_redirected_log_is_not_written_to(command):

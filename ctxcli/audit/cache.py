@@ -41,7 +41,7 @@ class _Cause(NamedTuple):
 def audit_cache(requests: Sequence[PricedRequest], billing: Billing, audit: Audit) -> None:
     """Adds the cache findings to `audit`, and sets each request's `fixed` usage."""
     repeats, heading = list(_repeats(requests, billing)), Heading.of(billing.transcript)
-    any_hit = any(request.turn.usage.cache_read for request in requests)
+    any_hit = not billing.with_simulated_cache and any(request.turn.usage.cache_read for request in requests)
     shows_cache = any_hit or any(request.turn.usage.stated_no_hit for request in requests)
     causes, long_lived = _Causes(requests, repeats, billing), False
 

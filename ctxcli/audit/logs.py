@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import median_high
 from typing import NamedTuple
 from zlib import crc32
 
@@ -23,6 +22,7 @@ from ctxcli.input.batch import Source
 from ctxcli.input.rereadable import Logs
 from ctxcli.pricing import Catalog
 from ctxcli.pricing.rates import Rates
+from ctxcli.replaying.costs import PriceBasis, unlogged_prompt
 from ctxcli.replaying.plan import Outline, Overview, Plan, outline_of
 from ctxcli.replaying.saving import TrimSaving, trim_saving
 
@@ -31,7 +31,6 @@ _NOTHING = Rates(0, 0)
 MOST_REPLAYED = 2000  # requests
 _FEWEST_SAMPLED = 10  # conversations
 _SHORT = 1024  # tokens; nobody needs to trim conversations that stay below this
-_WORTH_ADDING = 0.05  # of the budget; a smaller unlogged prompt is within the error of the counts
 _WORTH_TRIMMING = 0.02  # of the cost; a smaller saving is not worth anything that a trim may lose
 
 
@@ -41,7 +40,6 @@ class _Audited(NamedTuple):
     warnings: tuple[str, ...]
     undated: int  # requests that the span left out for having no time
     outline: Outline | None  # None if it cannot be replayed: replay takes whole conversations, and needs prices
-    unlogged: int  # tokens
 
 
 def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: TimeSpan) -> Audit:
@@ -54,7 +52,7 @@ def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: TimeSpan) 
         if notices.keeps(one.audit.totals.turns):
             audit.add(one.audit)
         if one.outline:
-            sample.offer(one.id, one.audit.totals.priced_usd, one.outline, one.unlogged)
+            sample.offer(one.id, one.audit.totals.priced_usd, one.outline)
     notices.close()
     audit.trimming = sample.price(replace(logs, warn=lambda _: None), catalog, model, audit.totals.priced_usd)
     return audit
@@ -83,7 +81,7 @@ def _audit_transcript(catalog: Catalog, model: str | None, span: TimeSpan, trans
     if len(bill.turns) == len(turns) and bill.totals.cost_usd:
         with suppress(CtxError):  # its window has no room for any budget
             outline = outline_of(Plan(catalog=catalog, model=model), transcript)
-    return _Audited(transcript.id, audit, bill.warnings, bill.undated, outline, billing.calibration.hidden_tokens)
+    return _Audited(transcript.id, audit, bill.warnings, bill.undated, outline)
 
 
 class _Candidate(NamedTuple):
@@ -91,7 +89,6 @@ class _Candidate(NamedTuple):
     id: str
     cost_usd: float
     outline: Outline
-    unlogged: int
 
 
 @dataclass
@@ -104,13 +101,12 @@ class Sample:
     _offered: int = 0
     _offered_usd: float = 0.0
 
-    def offer(self, id: str, cost_usd: float, outline: Outline, unlogged: int) -> None:
-        """`unlogged` is the tokens that its requests were billed for beyond what the log holds."""
+    def offer(self, id: str, cost_usd: float, outline: Outline) -> None:
         self._offered, self._offered_usd = self._offered + 1, self._offered_usd + cost_usd
         chance = (crc32(b"%d %b" % (self._offered, outline.fingerprint)) + 1) / 2**32
         if (priority := cost_usd / chance) <= self._threshold:
             return
-        heapq.heappush(self._kept, _Candidate(priority, id, cost_usd, outline, unlogged))
+        heapq.heappush(self._kept, _Candidate(priority, id, cost_usd, outline))
         self._requests += outline.turns
         while self._requests > MOST_REPLAYED and len(self._kept) > _FEWEST_SAMPLED:
             lowest = heapq.heappop(self._kept)
@@ -130,19 +126,18 @@ class Sample:
         if all(one.outline.peak <= max(budget, _SHORT) for one in self._kept):
             return None
         saved: dict[Heading, float] = {}
-        total, needed, kept = 0.0, 0, 0
+        total, needed, kept, basis = 0.0, 0, 0, PriceBasis()
         job = partial(_replayed, weights, catalog, model, budget)
         for heading, one in filter(None, logs.each(job, "Pricing trimming", rows=1)):
             saved[heading] = one.saving_usd or 0
             total += weights[heading.id] * saved[heading]
             needed, kept = needed + one.facts_needed, kept + one.facts_kept
+            basis.add(one.basis)
         if total <= _WORTH_TRIMMING * spent_usd:
             return None
         sampled = len(self._kept) if self._threshold else None
         best = max(saved, key=saved.__getitem__)
-        unlogged = median_high(one.unlogged for one in self._kept)
-        unlogged = int(float(f"{unlogged:.2g}")) if unlogged > _WORTH_ADDING * budget else 0
-        return Trimming(total, budget, unlogged, needed, kept, best, saved[best], sampled)
+        return Trimming(total, budget, unlogged_prompt(basis), needed, kept, best, saved[best], sampled)
 
 
 def _replayed(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ctxcli.pricing import Catalog
 
 until_the_end = ExitStack()  # what the running command keeps open
+_copies_of_pipes: dict[str, str] = {}  # that the guard has read, by the pipe's path
 _OUTPUTS = ("out", "html", "save")  # every flag that names a file to write
 _OWN_REPORT = re.compile(rb'<!doctype html>|\{\s*"format": ?"ctx-replay"|\Z')
 
@@ -33,7 +34,7 @@ def source_of(reading: InputSettings, paths: list[str] | None, join: bool) -> "S
         raise NoInput
     names = TableNames.of(reading.columns or {}, reading.roles or {}, reading.column or (), reading.role or ())
     given = {name: value for name, value in vars(reading).items() if not name.startswith(("column", "role"))}
-    return Source(tuple(paths or ["-"]), join=join, names=names, **given)
+    return Source(tuple(_copies_of_pipes.get(path, path) for path in paths or ["-"]), join=join, names=names, **given)
 
 
 def catalog_for(
@@ -69,8 +70,9 @@ def guard_for(flags: Mapping[str, Any], reading: InputSettings | None, config: C
     if reading:
         paths = source_of(reading, flags.get("paths"), join=False).paths
         _add_logs(guard, paths)
-        if "-" in paths and not sys.stdin.seekable():
-            guard.piped_from = _holding_standard_input([path for path in named.values() if os.path.isfile(path)])
+        existing = [path for path in named.values() if os.path.isfile(path)]
+        pipes = [path for path in paths if (not sys.stdin.seekable() if path == "-" else Path(path).is_fifo())]
+        guard.piped_from = [file for pipe in dict.fromkeys(pipes) if existing for file in _holding(pipe, existing)]
     if config.path:
         guard.reads(config.path, "the settings file")
     if store := flags.get("memory"):
@@ -96,23 +98,25 @@ def _add_logs(guard: Guard, paths: tuple[str, ...]) -> None:
             guard.reads(file.path, "one of the logs")
 
 
-def _holding_standard_input(files: list[Path]) -> list[Path]:
-    """Those of the files that have every line of standard input. A pipe does not say which file it was fed from."""
+def _holding(pipe: str, files: list[Path]) -> list[Path]:
+    """Those of the files that have every line of the pipe, which does not say what it was fed from."""
     from ctxcli.input.rereadable import rereadable
     from ctxcli.input.source import File, opened
 
     def lines_in(path: str) -> Iterator[int]:
+        if path == "-":
+            sys.stdin.buffer.seek(0)
         with suppress(CtxError), opened(File(path, None), None) as reading:
             yield from (hash(line.strip()) for line in reading.stream)
 
-    if files:
-        rereadable("-", until_the_end)
-        sys.stdin.buffer.seek(0)
+    copy = _copies_of_pipes[pipe] = rereadable(pipe, until_the_end)
+    until_the_end.callback(_copies_of_pipes.clear)
     holding = []
     for file in files:
         held = set(lines_in(str(file)))
-        if held and all(line in held for line in lines_in("-")):
+        if held and all(line in held for line in lines_in(copy)):
             holding.append(file)
+    if pipe == "-":
         sys.stdin.buffer.seek(0)
     return holding
 

@@ -45,6 +45,12 @@ def currency_named(code: str, config: Config) -> Currency:
     return Currency(code, rate)
 
 
+def rate_of(code: str, config: Config) -> float | None:
+    """How many of this currency a dollar buys, if the user has said."""
+    is_given = any(_standard(name) == _standard(code) for name in config.exchange)
+    return currency_named(code, config).per_dollar if is_given else None
+
+
 def _standard(code: str) -> str:
     return code.strip().upper().replace("RMB", "CNY")
 

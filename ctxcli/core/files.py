@@ -158,7 +158,7 @@ class Guard:
         """Raises `CtxError` if putting `draft` in place of `output` would lose a piped log, or another's writes."""
         if output in self.piped_from and not filecmp.cmp(output, draft, shallow=False):
             hint = "Name another file. To trim a log in place, give its path in place of the pipe."
-            raise CtxError("it holds the log on standard input, so it is left as it was", str(output), hint)
+            raise CtxError("it holds the log that was piped in, so it is left as it was", str(output), hint)
         if output not in self._replaced:
             return
         if _is_open_for_writing(output):

@@ -21,6 +21,8 @@ class Usage:
     # Further passes that the provider ran for this request, such as a compaction, each with its model if that differs.
     iterations: tuple[tuple[str | None, "Usage"], ...] = ()
     stated_no_hit: bool = field(default=False, compare=False)  # the log says so, and is not just silent on the cache
+    billed_amount: float | None = None  # in place of `billed_usd`, where the log has another currency
+    billed_currency: str = "USD"
     free: bool = False  # reported but not charged for, as with some refusals or an answer from a gateway's own cache
     estimated: bool = False  # the log lacks a figure, and ctx estimated it
     summed: bool = False  # it is the sum of several requests, so its input is not the size of a context

@@ -11,13 +11,19 @@ from ctxcli.core.transcript import Step, Transcript, is_turn
 from ctxcli.core.usage import Usage
 from ctxcli.counting.result import Bill, Charge, Shares, Turn
 from ctxcli.pricing import Catalog, Model, cache_for, cache_warning
-from ctxcli.pricing.cache import silent_cache_warning
+from ctxcli.pricing.cache import caches_unasked, is_silent_on_cache
 from ctxcli.pricing.rates import Cost
 from ctxcli.tokens import Calibration, Meter, calibrate, is_exact, meter_for, requests_in
 
 _COLUMN = {"system": 0, "developer": 0, "user": 1, "assistant": 2, "tool": 3}
+_INPUT_BUCKETS = ("plain_input", "cache_read", "cache_write", "cache_write_long")
 _NO_SHARES = Shares()
 _WORTH_CACHING = 1024  # repeated tokens
+
+_SILENT_ON_CACHE = (
+    "the usage does not say how much input was cached, so the provider's automatic cache is simulated over the"
+    " recorded tokens, and costs are estimates. Log the cached tokens for the exact bill"
+)
 
 _TOLERANCE, _LEAST_USD = 0.02, 0.0001  # logs round their costs
 
@@ -32,10 +38,12 @@ class Billing:
         self.cache = cache_for(cache, self.model, transcript, lambda steps: self.meter.request(steps))
         self.warnings = dict.fromkeys(filter(None, [self.model.warning]))
         self.warnings.update(dict.fromkeys(() if recount else transcript.usage_warnings))
-        if not recount and cache != "off" and (silent := silent_cache_warning(self.model, transcript)):
-            self.warnings[silent] = None
         self._cache_off, self._cache_warning = cache == "off", cache_warning(cache, self.model)
         self._catalog, self._named, self._recount = catalog, bool(name), recount
+        # By reply: its recorded tokens with a simulated cache, where the usage leaves out a cache that is always on.
+        self.with_simulated_cache = {} if recount or not self.cache else dict(self._simulate_cache())
+        if self.with_simulated_cache:
+            self.warnings[_SILENT_ON_CACHE] = None
 
     @cached_property
     def meter(self) -> Meter:
@@ -107,6 +115,36 @@ class Billing:
             if number and not aside:
                 before, tools = steps, envelope.tools
 
+    def _simulate_cache(self) -> Iterator[tuple[Step, Usage]]:
+        """Each reply whose usage the cache changes. Only a context that replaces another takes the tokenizer."""
+        transcript = self.transcript
+        if not (is_silent_on_cache(transcript) and (cache := cache_for("auto", self.model, transcript))):
+            return
+        before, tools, last_model = transcript.steps[:0], None, None
+        for steps, envelope in zip(transcript.contexts, transcript.envelopes, strict=True):
+            if is_side_request(steps):
+                continue
+            shared = self._shared_start(before, steps) if envelope.tools == tools else 0
+            if shared and transcript.shape == "request":  # it was logged whole, so no unlogged prompt comes first
+                shared -= self.calibration.hidden_tokens
+            for position, step in enumerate(steps):
+                if not (is_turn(step) and (usage := step.head.log.usage)) or usage.summed:
+                    continue
+                model, sent = self._model_of(step), usage.input_tokens
+                # A request that is smaller than the one before was cut, and so starts differently.
+                is_new = step.head.log.prompt_edit or model.name != last_model or sent < shared
+                split = cache.send_sharing(0 if is_new else shared, sent, _time_of(steps, position))
+                shared, last_model, before, tools = sent, model.name, steps, envelope.tools
+                has_media = any(unit.startswith("input_") for unit, _ in usage.units)  # they have their own rates
+                if split.plain_input < sent and caches_unasked(model) and not has_media:
+                    buckets = {name: getattr(split, name) for name in _INPUT_BUCKETS}
+                    yield step, replace(usage, **buckets, estimated=True)
+
+    def _model_of(self, reply: Step) -> Model:
+        """A conversation can change model part of the way through."""
+        name = reply.head.log.model
+        return self._catalog.model(name) if name and not self._named else self.model
+
     def shares_now(self) -> Shares:
         by_role, steps = [0, 0, 0, 0], self.transcript.steps
         self._add_roles(by_role, steps)
@@ -139,11 +177,11 @@ class Billing:
         restarted: bool = False,
         shares: Shares = _NO_SHARES,
     ) -> Turn:
-        log, model = reply.messages[0].log, self.model
-        if log.model and not self._named:  # a conversation can change model part of the way through
-            model = self._catalog.model(log.model)
+        log, model = reply.messages[0].log, self._model_of(reply)
+        recorded, usage = usage is log.usage, self.with_simulated_cache.get(reply, usage)
+        if usage.billed_amount and (per_dollar := self._catalog.per_dollar(usage.billed_currency)):
+            usage = replace(usage, billed_usd=usage.billed_amount / per_dollar)
         charges = charges_of(usage, model, at, self._catalog, self.warnings, trust_log=not self._named)
-        recorded = usage is log.usage
         if recorded and self._cache_off and usage.plain_input < usage.input_tokens:
             self.warnings["--cache off does not change recorded usage; add --recount to price it with no cache"] = None
         return Turn(

@@ -20,6 +20,10 @@ _UNKNOWN_WINDOW = 10_000_000  # larger than any model's
 Bills = list[tuple[int, int]]  # the counted and the billed tokens of recorded requests
 
 
+class FilledByHiddenTokens(CtxError):
+    """The window would have room, but for what the requests were billed beyond their logged messages."""
+
+
 @dataclass(frozen=True)
 class Budget:
     """--max-tokens, or else what the window leaves, by the usage that the log has recorded so far.
@@ -45,13 +49,14 @@ class Budget:
     def checked(self, settings: Settings, bills: Bills) -> int:
         """The same budget. Raises `CtxError` if there is no room."""
         if (budget := self.tokens(settings, bills)) < 1:
-            _, reserved, margin = self._limits(settings)
+            limit, reserved, margin = self._limits(settings)
             hidden = calibration_of([self._earlier_bills, bills], self.meter).hidden_tokens
             cause = (
                 f"a window of {self.model.window:,} leaves no room after {reserved:,} for output, "
                 f"a margin of {margin:,} and {hidden:,} hidden tokens"
             )
-            raise CtxError(cause, self.transcript.place(), "Lower --reserve-output or --margin, or pass --max-tokens.")
+            error = FilledByHiddenTokens if limit > margin and hidden else CtxError
+            raise error(cause, self.transcript.place(), "Lower --reserve-output or --margin, or pass --max-tokens.")
         return budget
 
     def window_allows(self, settings: Settings, bills: Bills) -> int:

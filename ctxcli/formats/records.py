@@ -18,6 +18,7 @@ from ctxcli.formats.unsupported import refusal
 _ID_KEYS = ("id", "conversation_id", "session_id", "custom_id", "uuid")
 _BY_KEY = {api_format.key: api_format for api_format in API_FORMATS}
 EXPECTED = 'Expected messages such as {"role": "user", "content": "..."}, or a record such as {"messages": [...]}.'
+_USER_KEYS = ("user_id", "userId", "end_user", "safety_identifier", "user")
 _HOLDERS = ("body", "request", "params", "kwargs", "metadata", "labels", "requestMetadata")
 
 
@@ -154,7 +155,14 @@ def _last_model(contexts: list[list[Message]]) -> str | None:
 
 def user_of(record: Mapping[str, Any]) -> str | None:
     """The end user's id, from a request's own field for it or from the log's fields around the request."""
-    return _find(record, ("user_id", "userId", "end_user", "safety_identifier", "user"))
+    return _find(record, _USER_KEYS)
+
+
+def users_named(record: Mapping[str, Any], depth: int = 2) -> set[str]:
+    """Every id in the places where `user_of` looks."""
+    holders = (inner for name in _HOLDERS if depth and isinstance(inner := record.get(name), dict))
+    own = {found for key in _USER_KEYS if (found := identifier(record, key))}
+    return own.union(*(users_named(inner, depth - 1) for inner in holders))
 
 
 def project_of(record: Mapping[str, Any]) -> str | None:

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
+from unicodedata import normalize
 
 from ctxcli.core.errors import CtxError
 from ctxcli.core.transcript import Json
@@ -40,12 +41,21 @@ _OF_ONE_TURN = re.compile("message|msg|turn|request|response|call|trace|span|run
 _USAGE_HOLDERS = ("metadata", "messagemetadata", "responsemetadata")
 _TOTALS = ("tokens", "totaltokens", "总tokens", "总token", "总token数")
 _NOT_USAGE = re.compile("max|limit|time|latency|price|cost|per|access|auth|最大|上限|限制|价|费|耗时|速度")
+_COST = re.compile(r"(?:(?:total[ _]?)?cost|total[ _]?price|总?(?:费用|花费|成本))[ _/(]*([^()]*)\)?", re.IGNORECASE)
+_AMOUNT = re.compile(r"([^\d.\s-]*)\s*(\d*\.?\d+(?:[eE]-\d+)?)\s*(\D*)")
+_CURRENCIES = {"$": "USD", "美元": "USD", "€": "EUR", "欧元": "EUR", "£": "GBP", "日元": "JPY", "港元": "HKD"}
+_CURRENCIES |= dict.fromkeys(("RMB", "元", "人民币", "¥"), "CNY")
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(?:[,.'’\s]\d{3})+")
 _ROUNDED = re.compile(r"\d[.,]\d+[Ee]\+\d+")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/])(\d\d?)\2(\d{4})")
 _CLOCK = re.compile(r"\d\d?:\d\d")
 _SPREADSHEET_DAYS = re.compile(r"[3-6]\d{4}(\.\d+)?")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+
+
+def _currency_of(text: str) -> str | None:
+    name = text.strip().upper()
+    return _CURRENCIES.get(name) or (name if re.fullmatch("[A-Z]{3}", name) else None)
 
 
 class UnknownRole(Malformed):
@@ -235,10 +245,26 @@ class Table:
             usage["cached_tokens"] = token_count(row, self.columns["cached_tokens"])
             if not self.columns.get("input_tokens"):
                 usage[whole] = usage.get(whole, 0) + usage["cached_tokens"]
-        with suppress(ValueError):  # the table's own figure, to compare the bill with
-            stated = row.get("total_price") if row.get("currency") == "USD" else row.get("cost_usd")
-            usage |= _filled({"cost": float(cell_value(stated))} if usage else {})
-        return usage or None
+        return usage | self._stated_cost(row) if usage else None
+
+    def _stated_cost(self, row: Json) -> Json:
+        """The table's own figure, to compare the bill with, if the table says its currency."""
+        for column, in_header in self._cost_columns:
+            if cell := _AMOUNT.fullmatch(normalize("NFKC", cell_value(row.get(column))[:40])):
+                beside = (cell_value(row.get(name)) for name in self._currency_columns)
+                if currency := next(filter(None, map(_currency_of, (cell[1], cell[3], in_header, *beside))), None):
+                    return {"cost": float(cell[2])} | ({} if currency == "USD" else {"cost_currency": currency})
+        return {}
+
+    @cached_property
+    def _cost_columns(self) -> list[tuple[str, str]]:
+        """Each with the rest of its header, which is its currency or nothing."""
+        headers = ((name, _COST.fullmatch(normalize("NFKC", name[:80]).strip())) for name in sorted(self.header))
+        return [(name, found[1]) for name, found in headers if found and (not found[1] or _currency_of(found[1]))]
+
+    @cached_property
+    def _currency_columns(self) -> list[str]:
+        return sorted(name for name in self.header if plain(name) in ("currency", "币种", "货币"))
 
     @cached_property
     def _token_columns(self) -> list[str]:

@@ -65,6 +65,7 @@ TERM_KEYS = {
 }
 _STANDARD = ("", "standard", "default", "auto", "standard_only", "unspecified", "on_demand", "global", "not_available")
 _HOSTED_CALLS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+_NAMES_CACHE = re.compile("cache|total_?token_?count", re.IGNORECASE)
 _LARGEST = 2**53
 _UNEXPLAINED = "usage.total_tokens beyond its parts"
 # Anthropic does not bill a refusal in these categories if it comes before any output.
@@ -159,9 +160,17 @@ def _in_buckets(
     upstream = figures.pop("upstream_cost", 0)
     billed = figures.pop("cost", 0) + (upstream if raw.get("is_byok") else 0)
     units = _units(figures, plain) if figures else ()
-    no_hit = not read and "cache" in str(raw).lower()
-    return Usage(
-        plain, read, write - write_long, write_long, output, reasoning, billed or None, units, terms, (), no_hit
+    usage = Usage(plain, read, write - write_long, write_long, output, reasoning, billed or None, units, terms)
+    if billed and isinstance(currency := raw.get("cost_currency"), str) and currency != "USD":
+        usage = replace(usage, billed_usd=None, billed_amount=billed, billed_currency=currency)
+    return replace(usage, stated_no_hit=True) if not read and _states_cache(raw) else usage
+
+
+def _states_cache(raw: Mapping[str, Any]) -> bool:
+    """Whether the usage has a figure for the cache. Gemini's own object, which has a total, leaves out every zero."""
+    return any(
+        _states_cache(value) if isinstance(value, dict) else value is not None and _NAMES_CACHE.search(str(key))
+        for key, value in raw.items()
     )
 
 

@@ -23,6 +23,7 @@ from ctxcli.engine.notes.stored import read_note
 from ctxcli.engine.ordering import in_time_order
 from ctxcli.engine.services import StoredQuote
 from ctxcli.engine.settings import Settings
+from ctxcli.formats.records import users_named
 from ctxcli.memory import Store
 from ctxcli.memory.record import Conversation, Fact, Record, recall
 from ctxcli.redaction import redact
@@ -56,7 +57,8 @@ class Remembering:
 
         If an optional store fails, that is a warning, and the options have whatever could be read.
         """
-        if transcript.user not in (None, "", self.user) and not self.store.one_user:
+        named = {transcript.user, *users_named(transcript.record)}
+        if named - {None, "", self.user} and not self.store.one_user:
             warn(f"the record names another user, so it is trimmed without the memory of {self.user!r}")
             return options
         store, started = self.store, time.monotonic()

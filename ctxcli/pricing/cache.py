@@ -240,19 +240,16 @@ def cache_warning(mode: str, model: Model) -> str | None:
     )
 
 
-def silent_cache_warning(model: Model, transcript: Transcript) -> str | None:
-    """A sentence for a bill whose usage leaves out a cache that the provider would have used unasked."""
-    rule, usages = cache_rule(model.family), _recorded(transcript)
-    if model.assumed or not (rule.known and rule.automatic and model.tiers and model.tiers[0].cache_read):
-        return None
-    if any(usage.stated_no_hit or usage.plain_input < usage.input_tokens for usage in usages):
-        return None
-    if not any(usage.input_tokens >= max(rule.minimum, 1024) for usage in usages[:-2]):
-        return None
-    return (
-        f"the usage does not say how much input was cached, so all is priced in full. As {model.name} caches unasked,"
-        " the real bill may be far lower, and trimming may save nothing. Log the cached tokens too"
-    )
+def caches_unasked(model: Model) -> bool:
+    """Whether the model is known to have a cache that is always on, and a price for it."""
+    rule = cache_rule(model.family)
+    return bool(not model.assumed and rule.known and rule.automatic and model.tiers and model.tiers[0].cache_read)
+
+
+def is_silent_on_cache(transcript: Transcript) -> bool:
+    """Whether no usage says how much was cached, not even that nothing was. Coding agents always record it."""
+    stated = (usage.stated_no_hit or usage.plain_input < usage.input_tokens for usage in _recorded(transcript))
+    return not (transcript.agent or any(stated))
 
 
 def _recorded(transcript: Transcript) -> list[Usage]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxcli.core.config import Config
-from ctxcli.core.currency import currency_named
+from ctxcli.core.currency import currency_named, rate_of
 from ctxcli.core.errors import CtxError, unknown_name
 from ctxcli.core.transcript import Transcript
 from ctxcli.pricing.families import bare_name, family_of, is_local, limits
@@ -51,6 +51,7 @@ class Override:
             model,
             window=self.window or model.window,
             input_limit=self.max_input or model.input_limit,
+            window_given=bool(self.window or self.max_input or model.window_given),
             tokenizer=self.tokenizer or model.tokenizer,
         )
         rates = self._rates(model.tiers[0] if model.tiers else None)
@@ -129,7 +130,7 @@ class Catalog:
             raise CtxError("a price must be a number of dollars per million tokens, zero or more")
         self._flags = Override(window=window, input_price=input_price, output_price=output_price, tokenizer=tokenizer)
         self._defined = {name.lower(): _read_override(name, table, config) for name, table in config.models.items()}
-        self._config_path = config.path
+        self._config_path, self._exchange = config.path, Config(path=config.path, exchange=config.exchange)
         # A project's file comes with the project, so it must not make ctx download anything.
         self._may_download = config.named or (bool(tokenizer) and "tokenizer" not in config.flags)
         self._found: dict[str, Model] = {}
@@ -139,6 +140,10 @@ class Catalog:
     def of(cls, flags: ModelSettings, config: Config) -> "Catalog":
         tokenizer = str(flags.tokenizer) if flags.tokenizer else None
         return cls(config, flags.window, flags.input_price, flags.output_price, tokenizer)
+
+    def per_dollar(self, currency: str) -> float | None:
+        """The user's own rate for a currency, if they gave one."""
+        return rate_of(currency, self._exchange)
 
     def among(self, names: Iterable[str] | None) -> "Catalog":
         """The catalog for a run on these models. If some have no price, the flags leave the others as they are.

@@ -21,6 +21,11 @@ class Model:
     warning: str | None = None
     assumed: bool = False  # neither the user nor the log named it
     listed_as: str = ""  # the name under which the price list has its rates for other terms
+    window_given: bool = False  # by the user
+
+    @property
+    def window_assumed(self) -> bool:
+        return self.assumed and not self.window_given
 
     @property
     def provider(self) -> str:

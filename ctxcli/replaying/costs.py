@@ -22,6 +22,7 @@ from ctxcli.replaying.rows import plus
 
 _HIT = 0.9  # of what could have been read; a request that read less missed the cache for a cause of its own
 _SHORT_NUMBER = re.compile(r"[0-9]{1,5}")
+_COUNTING_ERROR = 100  # tokens
 _CALL_TOKENS = 100  # the output of a request that only asks for something again
 
 
@@ -34,6 +35,7 @@ class PriceBasis:
     cached: bool = False
     with_usage: int = 0  # conversations that record usage
     uses_usage: bool = False  # and rows are priced from it
+    guesses_cache: bool = False  # some of that usage does not say what was cached
     billed_usd: float | None = 0.0  # as `ctx count` has it
     unlogged: list[int] = field(default_factory=list)  # tokens of each first request that were billed but not logged
     warnings: dict[str, None] = field(default_factory=dict)  # of usage, prices and caches that are unknown or assumed
@@ -44,9 +46,17 @@ class PriceBasis:
         self.cached |= other.cached
         self.with_usage += other.with_usage
         self.uses_usage |= other.uses_usage
+        self.guesses_cache |= other.guesses_cache
         self.billed_usd = plus(self.billed_usd, other.billed_usd)
         self.unlogged += other.unlogged
         self.warnings |= other.warnings
+
+
+def unlogged_prompt(*bases: PriceBasis) -> int:
+    """What a live budget must add for a prompt that the logs lack: enough for nine conversations in ten."""
+    sizes = sorted(tokens for basis in bases for tokens in basis.unlogged)
+    tokens = round(sizes[len(sizes) * 9 // 10], -2) if sizes else 0
+    return tokens if tokens > _COUNTING_ERROR else 0
 
 
 class Costs:
@@ -77,7 +87,8 @@ class Costs:
         unlogged = [max(self.hidden(turn), self._prompts[turn.context]) for turn in of.turns[:1]]
         doubts = (text for model in models.values() for text in (model.warning, cache_warning(of.plan.cache, model)))
         warnings, exact = dict.fromkeys(filter(None, doubts)) | of.billing.warnings, of.billing.meter.exact
-        return PriceBasis(models, exact, self.has_cache, has_usage, self.recorded, billed, unlogged, warnings)
+        guesses = bool(of.billing.with_simulated_cache)
+        return PriceBasis(models, exact, self.has_cache, has_usage, self.recorded, guesses, billed, unlogged, warnings)
 
     def _scale_of(self, turn: ReplayTurn) -> float:
         """Billed tokens for each counted one. Fewer where the client removed what the log still shows."""

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, Literal
 
 from ctxcli.core.config import Config
 from ctxcli.core.transcript import Transcript, is_turn
-from ctxcli.engine.budget import budget_for
+from ctxcli.engine.budget import FilledByHiddenTokens, budget_for
 from ctxcli.engine.settings import Settings
 from ctxcli.engine.strategies import PRESETS, Strategy, find_strategy
 from ctxcli.pricing import Catalog, Model
@@ -116,7 +117,9 @@ def outline_of(plan: Plan, transcript: Transcript) -> Outline:
                 question, newest = min(sizes[0], _SHORTENED), 0
             elif step.head.calls:
                 newest = sizes[0] + meter.current_turn_extra(step) + sum(min(size, _SHORTENED) for size in sizes[1:])
-    most = budget_for(transcript, model, meter, plan.options) if model.window else None
+    most = None
+    with suppress(FilledByHiddenTokens):  # no budget would help it, so it sets none for the others
+        most = budget_for(transcript, model, meter, plan.options) if model.window else None
     return replace(outline, sent=sum(requests), peak=max(requests, default=0), prompt=prompt, least=least, most=most)
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ctxcli.core.transcript import Heading, Json, Transcript
 from ctxcli.core.usage import Usage
+from ctxcli.engine.budget import FilledByHiddenTokens
 from ctxcli.engine.settings import Settings
 from ctxcli.replaying.conversation import ReplayLog, ReplayTurn
 from ctxcli.replaying.costs import CacheSimulation, Costs, PriceBasis
@@ -90,7 +91,12 @@ class _Player:
         # A log that fits and is in order comes back unchanged, so one strategy that shows this speaks for the rest.
         if (same := self._unchanged) and not to_trim:
             return replace(same, row=replace(same.row, **row.identity(), pipeline=row.pipeline))
-        played = self._estimated(options, to_trim) or self._play(options, to_trim)
+        try:
+            played = self._estimated(options, to_trim) or self._play(options, to_trim)
+        except FilledByHiddenTokens as error:
+            played = self._play(replace(options, max_tokens=max(1, self.untrimmed.row.peak_tokens)), ())
+            played.row = replace(played.row, **row.identity())
+            played.warnings[f"{self._conversation.transcript.place()}: {error.cause}, so auto sets it no budget"] = None
         if not (to_trim or played.row.stages) and {"name": "order"} in row.pipeline:
             self._unchanged = played
         self._rivals.append(played.row)

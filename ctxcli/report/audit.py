@@ -74,7 +74,7 @@ def summary_of(audit: Audit, replay_command: str) -> AuditSummary:
         cost_line=cost_line(totals),
         avoidable=avoidable,
         verdict=verdict,
-        basis="where the log records no usage, it is counted and the cache is simulated" * bool(totals.estimated),
+        basis="where the log lacks them, tokens are counted and the cache is simulated" * bool(totals.estimated),
         changes=list(map(wording.change, changes)),
         other_waste=[wording.waste(finding) for finding in audit.findings if not finding.saving_usd],
         tools=audit.tools,

@@ -30,6 +30,7 @@ from ctxcli.report.figures import (
 from ctxcli.report.wording import COST_PARTS, cost_line, hedge, name_of, name_parts, some, split_line, tokens_line
 
 SHARE_NAMES = {"tool": "tool results", "overhead": "tool definitions and framing", "hidden": "not in the log"}
+_OVER_ASSUMED = "as the log names no model and the assumed one is too small: pass --model"
 _MOST_JUMPS = 5
 
 
@@ -72,7 +73,7 @@ class _Sums:
         self.totals = Totals()
         self.unanswered = Totals()  # what sending those requests would come to
         self.models = defaultdict[str, float](float)  # dollars
-        self.resent = self.peak = self.overflows = self.recorded = 0
+        self.resent = self.peak = self.overflows = self.over_assumed = self.recorded = 0
         self.fullest = 0.0
         self.has_cache, self._compared = True, compared
         for count in counts:
@@ -94,7 +95,9 @@ class _Sums:
         self.resent += sum(turn.resent for turn in count.turns)
         self.recorded += recorded
         self.peak = max(self.peak, peak)
-        if model.max_input:
+        if model.max_input and peak > model.max_input and model.window_assumed:
+            self.over_assumed += 1
+        elif model.max_input:
             self.overflows += peak > model.max_input
             self.fullest = max(self.fullest, peak / model.max_input)
 
@@ -121,6 +124,8 @@ class _Sums:
         tokens = f"{'about ' * bool(waiting.estimated)}{number(waiting.input_tokens)} tokens"
         if_sent = f"{counted(waiting.conversations, 'unanswered request')}, {tokens}; input cost {cost_line(waiting)}"
         window = f"all fit; the fullest took {percent(self.fullest, 1)}" if self.fullest else ""
+        if self.over_assumed:
+            window = f"unknown in {counted(self.over_assumed, 'conversation')}, {_OVER_ASSUMED}"
         return [
             ("Tokens", tokens_line(totals, self.resent) if totals.turns else ""),
             ("Cost", cost_line(totals)),
@@ -232,7 +237,7 @@ class ByGroup:
             rows.append(Row(names | _spend_cells(total, total, places), style="total"))
         notes = {
             f"{len(every) - len(shown):,} smaller rows are left out; --csv or --json lists all.": every[len(shown) :],
-            f"~ marks an estimate, for {counted(total.estimated, 'request')} with no recorded usage.": total.estimated,
+            f"~ marks an estimate, for {counted(total.estimated, 'request')} with gaps in the usage.": total.estimated,
             f"+ marks a cost that leaves out {counted(total.unpriced, 'request')} with no known price.": total.unpriced,
             "+ marks a cost that leaves out tokens or fees with no known price.": total.incomplete,
             f"The model is assumed for {counted(total.assumed, 'request')}; set it with --model.": total.assumed,
@@ -377,6 +382,8 @@ def _window(count: Count) -> str:
     limit, now = count.model.max_input, sum(count.shares)
     if not limit:
         return "unknown: give it with --window"
+    if count.model.window_assumed and count.peak_tokens > limit:
+        return f"unknown, {_OVER_ASSUMED}"
     name = f"the {number(limit)}-token {'window' if limit == count.model.window else 'input limit'}"
     if over := [turn.number for turn in count.turns if turn.request_tokens > limit]:
         others = f"; {len(over):,} of {len(count.turns):,} turns did not fit" if len(over) > 1 else ""

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median_high
 from typing import NamedTuple
 
 from ctxcli.replaying.baseline import Difference
+from ctxcli.replaying.costs import unlogged_prompt
 from ctxcli.replaying.plan import MaxTokens
 from ctxcli.replaying.result import Replay
 from ctxcli.replaying.rows import Figures, Row
@@ -17,7 +17,6 @@ Cells = dict[str, str]  # one line of a table, by heading; a heading that starts
 Answer = tuple[str, dict[str, tuple[str, str]]]  # a title; and for each side, its text and the facts only it has
 
 _FEW_FACTS, _GOOD_RETENTION = 20, 0.9
-_COUNTING_ERROR = 100  # tokens
 _MEANINGS = {
     "cuts": "stable cuts seldom and keeps the prompt cache; per turn cuts at every request",
     ">net cost": "with fetching again what an agent needed and lacked",
@@ -115,6 +114,7 @@ def _saving(row: Row, result: Replay) -> str:
     if none.cost_usd is None or row.net_cost_usd is None or row.net_cost_usd >= none.cost_usd:
         return against(row, none)
     is_bill = result.basis.uses_usage and result.basis.with_usage == result.conversations and not result.plan.model
+    is_bill &= not result.basis.guesses_cache
     whole = f"the {money(none.cost_usd)} {'billed' if is_bill else 'that not trimming costs'}"
     again = f", after {money(row.refetch_cost_usd)} to fetch again what it dropped" * bool(row.refetch_cost_usd)
     return f"saves {money(none.cost_usd - row.net_cost_usd)} ({versus(row, none).lstrip('-')}) of {whole}{again}"
@@ -125,6 +125,7 @@ def _about(result: Replay) -> list[str]:
     what, basis = name_of(result.kept[0].heading) if count == 1 else f"{count:,} conversations", result.basis
     if basis.uses_usage:
         priced = "from recorded usage" + f" in {basis.with_usage:,} of them" * (basis.with_usage < count)
+        priced += ", with a simulated prompt cache" * basis.guesses_cache
     else:
         priced = f"with {'a simulated' if basis.cached else 'no'} prompt cache"
         priced += f", and not from the bill of {money(basis.billed_usd)}" * bool(basis.with_usage)
@@ -149,7 +150,9 @@ def _cautions(result: Replay, best: Row | None) -> list[str]:
         return lines
     if models := dearer_models(best, none):
         lines.insert(0, f"{label(best)} costs more than not trimming on {models}.")
-    lines += [f"{note[0].upper()}{note[1:]}." for note in unlogged_prompt(result, best)]
+    if (prompt := unlogged_prompt(result.basis)) and isinstance(best.max_tokens, int):
+        cause = f"The bills include about {prompt:,} tokens of prompt that the logs lack"
+        lines.append(f"{cause}, so give ctx serve, ctx run or a Trimmer a budget of {best.max_tokens + prompt:,}.")
     if best.sampled:
         lines.append(f"The figures of {label(best)} are {_MEANINGS['~']}.")
     if best.overflows:
@@ -303,15 +306,6 @@ def dearer_models(row: Row, none: Row) -> str:
     """If there are several models, the names of those on which the row costs more than not trimming."""
     dearer = [name for name, figures in row.by_model.items() if versus(figures, none.by_model[name]).startswith("+")]
     return ", ".join(map(excerpt, dearer)) if len(row.by_model) > 1 else ""
-
-
-def unlogged_prompt(result: Replay, row: Row) -> list[str]:
-    """A caution, if the row's budget is too small for live requests because the logs lack their prompt."""
-    tokens = round(median_high(result.basis.unlogged), -2)
-    if tokens <= _COUNTING_ERROR or not isinstance(row.max_tokens, int):
-        return []
-    cause = f"the bills include about {tokens:,} tokens of prompt that the logs lack"
-    return [f"{cause}, so give ctx serve, ctx run or a Trimmer a budget of {row.max_tokens + tokens:,}"]
 
 
 def too_small(row: Row) -> str:

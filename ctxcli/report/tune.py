@@ -8,6 +8,8 @@ import tomli_w
 from ctxcli.core.config import Config
 from ctxcli.core.transcript import Json
 from ctxcli.engine.strategies import stage_entry
+from ctxcli.replaying.costs import unlogged_prompt
+from ctxcli.replaying.plan import MaxTokens
 from ctxcli.replaying.result import CAVEAT, VERSION, Replay
 from ctxcli.replaying.tune import ENOUGH_HELD_OUT, Goal, Tuning
 from ctxcli.report import replay_summary as say
@@ -31,14 +33,14 @@ def tuning_toml(tuning: Tuning, settings: dict[str, Any], config: Config) -> str
     if passed := [f"--{name.replace('_', '-')}" for name in settings if not is_setting(name)]:
         lines.append(f"A ctx.toml cannot hold {', '.join(passed)}: pass the same to ctx trim.")
     document = {name: value for name, value in settings.items() if is_setting(name)}
-    document |= {"strategy": _NAME, "max_tokens": options.max_tokens, "stable": options.stable}
+    document |= {"strategy": _NAME, "max_tokens": _live_budget(tuning), "stable": options.stable}
     document["min_messages"] = options.min_messages
     tables = {name: dict(table) for name in ("intents", "models") if (table := getattr(config, name))}
     entries = [stage_entry(stage) for stage in options.strategy.stages]
     stages = [entry if len(entry) > 1 else entry["name"] for entry in entries]
     comments = "".join(f"# {excerpt(line, 400)}\n" for line in lines)
     chosen = document | {"strategies": {_NAME: {"stages": stages}}}
-    if not tuning.harmful:
+    if tuning.searched.rows[1].trimmed_requests and not tuning.harmful:
         return f"{comments}\n{tomli_w.dumps(chosen | tables)}"
     unused = ["If requests must stay within a budget, uncomment these lines:", *tomli_w.dumps(chosen).split("\n")]
     return "\n".join([comments, *(line and f"# {line}" for line in unused), tomli_w.dumps(tables)])
@@ -55,6 +57,7 @@ def tuning_json(tuning: Tuning, settings: dict[str, Any], config: Config) -> Jso
         "too_few": tuning.too_few,
         "tried": tuning.tried,
         "winner": winner.identity() | {"min_messages": tuning.options.min_messages, "pipeline": winner.pipeline},
+        "live_max_tokens": _live_budget(tuning),
         "searched": _side(tuning.searched),
         "held_out": tuning.held_out and _side(tuning.held_out),
         "toml": tuning_toml(tuning, settings, config) if tuning.found else None,
@@ -70,7 +73,12 @@ def cautions(tuning: Tuning) -> list[str]:
         if unmet := winner.unmet + (tuning.held_out.rows[1].unmet if tuning.held_out else 0):
             return [f"{tried} and your expectations. The nearest is {say.label(winner)}, which misses {unmet:,}."]
         return [f"{tried}. The nearest is {say.label(winner)}. {_outcome('Searched', tuning.searched)}"]
-    found = say.unlogged_prompt(tuning.searched, winner)
+    found = []
+    if (live := _live_budget(tuning)) != (logged := tuning.options.max_tokens):
+        found.append(
+            f"max_tokens is {live:,}, as live requests also hold about {_unlogged(tuning):,} tokens of prompt that the"
+            f" logs lack. To trim or replay these logs themselves, add --max-tokens {logged}"
+        )
     if tuning.held_out is None:
         found.append("too few conversations to tell: with only one, nothing is left to check the winner on")
     elif tuning.too_few:
@@ -90,6 +98,16 @@ def cautions(tuning: Tuning) -> list[str]:
     if winner.overflows:
         found.append(f"{counted(winner.overflows, 'request')} cannot fit the winner's budget")
     return found
+
+
+def _unlogged(tuning: Tuning) -> int:
+    return unlogged_prompt(*(side.basis for side in (tuning.searched, tuning.held_out) if side))
+
+
+def _live_budget(tuning: Tuning) -> MaxTokens | None:
+    """The winner's budget for whole requests. The search's own covers only what the logs hold."""
+    budget = tuning.options.max_tokens
+    return budget + _unlogged(tuning) if isinstance(budget, int) else budget
 
 
 def _goal(goal: Goal) -> str:

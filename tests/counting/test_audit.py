@@ -73,9 +73,10 @@ def test_a_miss_within_the_lifetime_is_not_given_a_cause(audit):
     assert finding["cost_usd"] == pytest.approx(26_000 * (LONG_WRITE - READ))
 
 
-def test_a_log_that_is_silent_on_the_cache_shows_no_miss(audit):
+def test_a_log_that_is_silent_on_the_cache_shows_no_miss(audit, ctx):
     silent, stated = {"prompt_tokens": 12_800}, {"prompt_tokens": 12_800, "prompt_tokens_details": {"cached_tokens": 0}}
-    assert audit(chat((0, silent, GPT), (1, silent, GPT)))["findings"] == []
+    done = ctx("audit", "--json", stdin=chat((0, silent, GPT), (1, silent, GPT)))
+    assert done.json["findings"] == [] and "cache is simulated" in done.err
     finding = only(audit(chat((0, stated, GPT), (1, stated, GPT))), "cache-missed")
     assert finding["cost_usd"] == pytest.approx(12_800 * (GPT_PLAIN - GPT_READ))
 

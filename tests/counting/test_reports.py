@@ -98,3 +98,12 @@ def test_the_lines_that_define_an_unknown_model_can_be_pasted(ctx):
 def test_audit_and_count_place_a_large_result_at_the_same_turn(ctx):
     log = SAMPLES / "coding-agent.jsonl"
     assert "at turn 6: Bash result" in ctx("count", log).out and "Turn 6: Bash(" in ctx("audit", log).out
+
+
+@pytest.mark.parametrize("conversations", [1, 2])
+def test_an_overflow_is_not_claimed_of_a_model_that_was_only_assumed(ctx, conversations):
+    reply = assistant("Hello", usage={"prompt_tokens": 150_000, "completion_tokens": 1})
+    log = jsonl([{"messages": [user("Hi"), reply]}] * conversations)
+    assumed = " ".join(ctx("count", stdin=log).out.split())
+    assert "overflowed" not in assumed and "the assumed one is too small" in assumed
+    assert "overflowed" in ctx("count", "--window", 99_000, stdin=log).out

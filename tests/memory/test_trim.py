@@ -167,7 +167,15 @@ def test_jobs_do_not_change_what_is_remembered(ctx, monkeypatch):
     assert (spread.status, spread.out) == (0, serial.out) and "in one process" in spread.err
 
 
-@pytest.mark.parametrize("naming", [{"user": "bob"}, {"metadata": {"user_id": "bob"}}, {"safety_identifier": "bob"}])
+@pytest.mark.parametrize(
+    "naming",
+    [
+        {"user": "bob"},
+        {"metadata": {"user_id": "bob"}},
+        {"safety_identifier": "bob"},
+        {"user": "ann", "metadata": {"user_id": "bob"}},
+    ],
+)
 def test_a_record_of_another_user_neither_reads_nor_writes_this_memory(trim, place, naming):
     trim("ann", [user("My order is KT-20931.")])
     record = {**naming, "messages": [user("Where is my order? It is ZZ-55120.")]}
@@ -178,7 +186,8 @@ def test_a_record_of_another_user_neither_reads_nor_writes_this_memory(trim, pla
     assert "KT-20931" in str(trimmer.trim(own, user="ann"))
     assert "KT-20931" not in str(trimmer.trim({**naming, "messages": [user("Any news?")]}, user="ann"))
     assert "KT-20931" not in str(trimmer.trim(record, user="ann"))
-    assert "ZZ-55120" not in str(trimmer.show_memory("ann")) and not trim("bob", record).err
+    assert "ZZ-55120" not in str(trimmer.show_memory("ann"))
+    assert bool(trim("bob", record).err) == (len(naming) > 1)
 
 
 def test_a_secret_that_a_model_repeats_is_not_cached(ctx, server, tmp_path):

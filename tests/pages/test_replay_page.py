@@ -1,4 +1,5 @@
 import shlex
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -219,3 +220,16 @@ def test_the_page_grows_with_the_log_and_not_with_its_square(ctx):
         return Path("page.html").stat().st_size
 
     assert size(120) - size(1) < 2 * len(jsonl(small_talk(120)))
+
+
+def test_counts_of_lost_facts_do_not_overlap_on_a_phone(visit):
+    pairs = [f"AB{7000 + n} and CD{7000 + n}" for n in range(12)]
+    given = [message for pair in pairs for message in (user(f"my codes are {pair}."), assistant("thank you."))]
+    asked = [message for pair in pairs for message in (user("which codes?"), assistant(pair))]
+    page = visit("replay", *WINDOW, stdin=[*given, *small_talk(40), *asked])
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.reload()
+    boxes = settled(page).eval_on_selector_all("#map .textpoint text", "all => all.map(t => t.getBoundingClientRect())")
+    assert boxes
+    for a, b in combinations(boxes, 2):
+        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]

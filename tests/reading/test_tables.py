@@ -227,11 +227,37 @@ def test_replies_that_no_model_wrote_are_not_billed(rows, requests, ctx):
     assert ctx("trim", stdin=table).json[-1] == {"role": "assistant", "content": "d"}
 
 
-@pytest.mark.parametrize(("cached", "warns"), [("", True), (0, False), (1024, False)])
-def test_a_bill_that_is_silent_on_an_automatic_cache_says_so(cached, warns, ctx):
+@pytest.mark.parametrize(
+    ("model", "cached", "expected"),
+    [
+        ("deepseek-chat", "", 2 * 1920),
+        ("qwen-plus", "", 2000 + 2010),
+        ("deepseek-chat", 0, 0),
+        ("deepseek-chat", 1024, 3 * 1024),
+        ("claude-sonnet-4-6", "", 0),
+    ],
+)
+def test_an_automatic_cache_is_simulated_only_where_the_usage_is_silent(model, cached, expected, ctx):
     header = ["chat_id", "question", "answer", "model", "input_tokens", "cached_tokens", "output_tokens"]
-    rows = [[1, "Hi", "Hello", "deepseek-chat", 2000 + 10 * turn, cached, 5] for turn in range(3)]
-    assert ("how much input was cached" in ctx("count", stdin=as_csv([header, *rows])).err) == warns
+    table = as_csv([header, *([1, "Hi", "Hello", model, 2000 + 10 * turn, cached, 5] for turn in range(3))])
+    full, total = (ctx("count", flag, stdin=table) for flag in ("--json", "--total"))
+    assert (full.json["input_tokens"], full.json["cached_tokens"]) == (6030, expected)
+    assert (total.json["cached_tokens"], total.json["cost_usd"]) == (expected, full.json["cost_usd"])
+    assert ("cache is simulated" in total.err) == bool(expected and cached == "")
+
+
+@pytest.mark.parametrize(
+    "cells", [{"费用(元)": 0.7}, {"total_price": 0.7, "currency": "RMB"}, {"Cost": "¥0.70"}, {"cost_cny": "0.7"}]
+)
+def test_a_tables_cost_in_another_currency_is_compared_at_the_users_rate(cells, ctx):
+    row = {"chat_id": 1, "question": "Hi", "answer": "Hello", "model": "gpt-4o", "input_tokens": 1000}
+    row |= {"output_tokens": 100, **cells}
+    table = as_csv([row, row.values()])
+    assert ctx("count", stdin=table).err == ""
+    save("ctx.toml", "[exchange]\nCNY = 7")
+    assert "states a cost of $0.1000, but the usage in it comes to $0.0035" in ctx("count", stdin=table).err
+    save("ctx.toml", "[exchange]\nRMB = 200")
+    assert ctx("count", stdin=table).err == ""
 
 
 def test_usage_that_cannot_be_billed_is_reported(ctx):

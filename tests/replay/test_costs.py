@@ -103,11 +103,43 @@ def test_a_request_that_was_billed_did_fit_the_window():
     assert [row["overflows"] for row in rows] == [0, 1]
 
 
-@pytest.mark.parametrize("command", ["replay", "tune"])
-def test_the_budget_for_live_requests_includes_the_prompt_that_the_log_lacks(ctx, recorded, command):
+def test_the_budget_for_live_requests_includes_the_prompt_that_the_log_lacks(ctx, recorded):
     advice = "6,000 tokens of prompt that the logs lack, so give ctx serve, ctx run or a Trimmer a budget of 9,000"
-    assert advice in " ".join(ctx(command, *FLAGS, stdin=recorded).out.split())
-    assert "logs lack" not in ctx(command, *FLAGS, stdin=run()).out
+    assert advice in " ".join(ctx("replay", *FLAGS, stdin=recorded).out.split())
+    assert "logs lack" not in ctx("replay", *FLAGS, stdin=run()).out
+
+
+def test_a_tuned_file_fits_live_requests_with_the_prompt_that_the_log_lacks(ctx, recorded):
+    Path("tuned.toml").write_text(tuned := ctx("tune", *FLAGS, stdin=recorded).out)
+    assert "\nmax_tokens = 9000\n" in tuned
+    live = [{"role": "system", "content": "rule " * (HIDDEN - 10)}, *run()[:-1]]
+    assert HIDDEN < ctxcli.count(ctx("trim", "--config", "tuned.toml", stdin=live).json)["context_tokens"] <= 9000
+
+
+def test_a_winner_that_trims_nothing_sets_nothing(ctx):
+    tuned = ctx("tune", "--max-tokens", 90_000, stdin=support_chat()).out
+    assert "trims nothing" in tuned and all(line.startswith("#") for line in tuned.splitlines() if line)
+
+
+def test_usage_that_is_silent_on_the_cache_is_priced_like_usage_that_states_it(ctx):
+    def replayed(*keys):
+        messages = run(19)
+        bills = usages([messages[:at] for at, message in enumerate(messages) if message["role"] == "assistant"])
+        kept = ({key: bill[key] for key in ("prompt_tokens", "completion_tokens", *keys)} for bill in bills)
+        log = [{**m, "model": "gpt-4o", "usage": next(kept)} if m["role"] == "assistant" else m for m in messages]
+        costs = [row["cost_usd"] for row in ctx("replay", *FLAGS, "--json", stdin=log).json["strategies"]]
+        return costs, "simulated prompt cache" in " ".join(ctx("replay", *FLAGS, stdin=log).out.split())
+
+    costs, is_simulated = replayed("prompt_tokens_details")
+    assert replayed() == (pytest.approx(costs), True) and not is_simulated
+
+
+@pytest.mark.parametrize("flags", [("replay",), ("replay", "--max-tokens", "auto"), ("tune",)])
+def test_a_conversation_whose_unlogged_tokens_fill_the_window_does_not_stop_the_others(ctx, flags):
+    reply = assistant("ok", model="gpt-4", usage={"prompt_tokens": 100_000, "completion_tokens": 1})
+    full = {"messages": [user("go"), reply, user("again"), reply]}
+    done = ctx(*flags, "-s", "auto", "--json", stdin=jsonl([full, support_chat()]))
+    assert done.status == 0 and done.json
 
 
 @pytest.mark.parametrize("command", ["replay", "tune"])

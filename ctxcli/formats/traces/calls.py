@@ -72,16 +72,26 @@ def _reply(response: Any, logged: Any) -> Json | None:
 
 
 def chat_usage(
-    input: int, output: int, read: int = 0, written: int = 0, reasoning: int = 0, total: int = 0, written_long: int = 0
+    input: int,
+    output: int,
+    read: int | None = None,
+    written: int = 0,
+    reasoning: int = 0,
+    total: int = 0,
+    written_long: int = 0,
 ) -> Json | None:
-    """The input includes the cache, unless it is too small to: some tracers copy Anthropic's figure as it is."""
+    """The input includes the cache, unless it is too small to: some tracers copy Anthropic's figure as it is.
+
+    `read` is None where the trace does not say.
+    """
+    is_silent, read = read is None and not written, read or 0
     input += read + written if read + written > input or total == input + read + written + output else 0
     cache = {"cached_tokens": read, "cache_write_tokens": written, "ephemeral_1h_input_tokens": written_long}
     usage = {
         "prompt_tokens": input,
         "completion_tokens": output,
         "total_tokens": total,
-        "prompt_tokens_details": cache,
+        "prompt_tokens_details": {} if is_silent else cache,
         "completion_tokens_details": {"reasoning_tokens": reasoning},
     }
     return usage if input else None

@@ -92,7 +92,8 @@ def _usage(details: Any) -> Json | None:
         input = max(input, total("^input_priority"))
     elif stated != input + output:  # else the total shows that nothing was taken out
         input += read + written
-    usage = chat_usage(input, output, read, written, total("^output.*reasoning") + thoughts, stated, long)
+    said = read if any("cache" in name.lower() for name in figures) else None
+    usage = chat_usage(input, output, said, written, total("^output.*reasoning") + thoughts, stated, long)
     tier = next((found[1] for name in figures if (found := _TIER_KEY.match(name))), None)
     known = "^(input|output|total|cache|prompt_tokens$|completion_tokens$|thoughts_token_count$)"
     unknown = {name: figure for name, figure in figures.items() if not re.match(known, name)}

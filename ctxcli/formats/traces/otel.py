@@ -124,7 +124,7 @@ def _call(attributes: Json, events: list[tuple[str, Json]], latency: float) -> J
         received or first(attributes, "output.value"),
         system_in(attributes),
         tools_in(attributes),
-        usage=chat_usage(*(count(first(attributes, *names)) for names in _USAGE)),
+        usage=_usage(attributes),
         model=identifier(attributes, *_MODEL),
         id=identifier(attributes, "gen_ai.response.id", "ai.response.id"),
         service_tier=identifier(attributes, "openai.response.service_tier", "gen_ai.openai.response.service_tier"),
@@ -226,3 +226,8 @@ def seconds(moment: Any) -> float | None:
     with suppress(ValueError):
         return read_timestamp(moment) if type(moment) in (str, int, float) else None
     return None
+
+
+def _usage(attributes: Json) -> Json | None:
+    input, output, read, *others = (count(first(attributes, *names)) for names in _USAGE)
+    return chat_usage(input, output, read if any(name in attributes for name in _USAGE[2]) else None, *others)

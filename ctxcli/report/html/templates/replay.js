@@ -1,6 +1,7 @@
 // A conversation is a `Recording` of replaying/recording.py, whose tuples are arrays here.
 const FATES = ["kept", "shortened", "quoted", "dropped"];
 const SYMBOLS = { "■": "square", "◆": "diamond", "●": "circle" };
+const AXES = 80, COUNT_WIDTH = 32, COUNT_HEIGHT = 18; // pixels
 const MAP_TURNS = 150, MAP_MESSAGES = 500; // more would be finer than a screen shows
 const FOLDED_ABOVE = 400, AROUND = 80; // characters
 let shown = {};
@@ -69,6 +70,18 @@ function runningTotal(costs) {
   return costs.map((cost) => (sum = cost === null || sum === null ? null : sum + cost));
 }
 
+// The groups of lost facts whose count has room beside their cross, largest first. Hovering shows the others.
+function countsThatFit(groups, messages, turns) {
+  const { clientWidth, clientHeight } = byId("map");
+  const [across, down] = [(clientWidth - AXES) / messages, (clientHeight - AXES) / turns];
+  const shown = new Set();
+  for (const group of groups.filter((one) => one.length > 1).sort((a, b) => b.length - a.length)) {
+    const near = ([other]) => Math.abs(other.source - group[0].source) * across < COUNT_WIDTH && Math.abs(other.turn - group[0].turn) * down < COUNT_HEIGHT;
+    if (![...shown].some(near)) shown.add(group);
+  }
+  return shown;
+}
+
 function drawMap(conversation, row) {
   const last = conversation.messages.reduce((most, [number]) => Math.max(most, number), 0);
   const [x, y] = [spread(turnsOf([...Array(last)]), MAP_MESSAGES), spread(heldTurns(conversation, row), MAP_TURNS)];
@@ -81,10 +94,11 @@ function drawMap(conversation, row) {
   const gap = byId("map").clientWidth > 8 * x.length && y.length < 60 ? 1 : 0;
   const cells = { type: "heatmap", x, y, z, text: z.map((line) => line.map((fate) => FATES[fate])), zmin: -0.5, zmax: 3.5, colorscale, xgap: gap, ygap: gap, showscale: false, hoverongaps: false, hovertemplate: "turn %{y}, message %{x}: %{text}<extra></extra>" };
   const groups = [...Map.groupBy(lostIn(conversation.rows[row]).filter((lost) => lost.source), (lost) => `${lost.turn} ${lost.source}`).values()];
+  const counts = countsThatFit(groups, last, conversation.turns.length);
   const crosses = {
     x: groups.map(([lost]) => lost.source),
     y: groups.map(([lost]) => lost.turn),
-    text: groups.map((group) => (group.length > 1 ? group.length : "")),
+    text: groups.map((group) => (counts.has(group) ? group.length : "")),
     customdata: groups.map((group) => counted(group.length, "lost fact")),
     hovertemplate: "turn %{y}, message %{x}: %{customdata}<extra></extra>",
     mode: "markers+text",
