@@ -12,6 +12,8 @@ from ctxcli.pricing import Model
 from ctxcli.pricing.cache import rule_for
 
 _MOST_THAT_STAYS = 0.5  # of the room; any more, and cuts would follow each other closely
+_CODING_RUN_STAYS = 0.3, 0.45  # of the room: the least and the most that may stay, as files can be read again
+_LEAST_FREED = 12_000  # tokens, within those bounds; a short run ends before a smaller cut has paid
 _MOST_WHEN_TIGHT = 0.85
 _NOTE, _NOTE_FOR_AGENTS, _MOST_FOR_NOTE = 400, 700, 0.75  # on a tight budget, a note needs more than the low mark
 _MOST_FOR_INSTRUCTIONS = 0.6
@@ -66,7 +68,11 @@ class CutSizes:
         # Growing from L to H takes (H - L) / growth requests, which read (H - L) / 2 fewer tokens on average than at
         # H. The low mark is the largest L at which that saving pays for writing L to the cache again.
         ratio = growth * max(0.0, write - read) / read
-        low = min(room + ratio - math.sqrt(max(0.0, ratio * (ratio + 2 * room))), _MOST_THAT_STAYS * room)
+        most = _MOST_THAT_STAYS * room
+        if history.is_coding_run:
+            least, most = (share * room for share in _CODING_RUN_STAYS)
+            most = min(most, max(least, room - _LEAST_FREED))
+        low = min(room + ratio - math.sqrt(max(0.0, ratio * (ratio + 2 * room))), most)
         if self.settings.max_tokens != "auto":
             return low
         if history.is_agent_run:
