@@ -21,7 +21,7 @@ from ctxcli.engine.agent.signals import WEIGHTS_FILE, Piece, Signals, weights
 from ctxcli.engine.agent.tools import unescaped
 from ctxcli.engine.notes import trail
 from ctxcli.engine.notes.records import Record
-from ctxcli.engine.notes.selection import Selection, cost_of
+from ctxcli.engine.notes.selection import Selection
 from ctxcli.engine.pick import Candidate
 from ctxcli.engine.stages import agent
 from ctxcli.engine.view import View
@@ -109,7 +109,7 @@ def _offers(trimmer: ctxcli.Trimmer, messages: Messages) -> dict[str, tuple[list
             is_record = isinstance(entry.excerpt.part, Record)
             text = entry.message.source.quote({entry.number}) if is_record else entry.excerpt.text
             call = [numbers[entry.message.entries[0]]] if is_record else []
-            options.append((text, cost_of(entry), signals.get(entry, {"trail_call_again": 1}), call))
+            options.append((text, entry.cost, signals.get(entry, {"trail_call_again": 1}), call))
         said = [message for item in view.items for message in item.step.messages]
         shown = "\n".join([text for m in said for text in (m.text, *(call.arguments for call in m.calls))])
         offers["trail"] = options, selection.room, shown

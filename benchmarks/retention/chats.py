@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.retention import classifier, made_up
-from benchmarks.retention.choices import choices_of
+from benchmarks.retention.choices import Choice, choices_of
 from benchmarks.retention.fitting import Problem, fit
 from benchmarks.retention.probes import Probe
 from ctxcli.engine.notes import signals
@@ -22,8 +22,7 @@ class ChatFit:
     """Trains and saves the classifier, and records every choice that the notes of these sets make in both modes."""
 
     def __init__(self, sets: dict[str, list[Probe]], budgets: dict[str, int], shares: dict[str, float]) -> None:
-        self._names = sorted(signals.weights())
-        self._problems: list[tuple[str, Problem, float]] = []
+        self._recorded: list[tuple[str, list[Choice], float]] = []
         exchanges = classifier.read_exchanges()
         # The made-up chats are of exchanges that the classifier has not seen, or the weights would trust it too much.
         classifier.save(classifier.train([each for n, each in enumerate(exchanges) if n // _BLOCK % _FOLDS]))
@@ -33,11 +32,14 @@ class ChatFit:
         classifier.save(classifier.train(exchanges))
         for name, probes in sets.items():
             self._record(name, probes, budgets[name], shares.get(name, 1.0))
+        rows = (row for _, choices, _ in self._recorded for choice in choices for row in choice.signals)
+        self._names = sorted({name for row in rows for name in row})
+        self._problems = [(name, Problem(choices, self._names), share) for name, choices, share in self._recorded]
 
     def _record(self, name: str, probes: list[Probe], budget: int, share: float) -> None:
         for stable, factor in ((False, 1.0), (True, _STABLE_SHARE)):
             if share and (choices := choices_of(probes, budget, stable)):
-                self._problems.append((name, Problem(choices, self._names), share * factor))
+                self._recorded.append((name, choices, share * factor))
 
     def save(self) -> None:
         signals.WEIGHTS_FILE.write_text(json.dumps(self._weights(), indent=1) + "\n")

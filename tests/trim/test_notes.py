@@ -37,6 +37,11 @@ def test_the_chinese_sample_keeps_its_order_number(ctx):
     assert note.startswith("[ctx summary] 对话摘录") and "订单号是 XG20240987" in note
 
 
+def test_a_stable_summary_of_the_chinese_sample_has_the_order_and_the_new_address(ctx):
+    (note,) = summaries(ctx("trim", SAMPLES / "support-zh.jsonl", "--max-tokens", 800, "--stable").json)
+    assert "XG20240987" in note and "望澜街" in note
+
+
 @pytest.mark.parametrize("options", [{"strategy": "summary"}, {"max_tokens": 700}, {"max_tokens": 900, "stable": True}])
 @pytest.mark.parametrize(
     "opening",

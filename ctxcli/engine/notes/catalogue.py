@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ctxcli.core import lazy
-from ctxcli.engine.notes.entries import Entry, IndexedMessage, Subject
+from ctxcli.engine.notes.entries import Entry, IndexedMessage, Key
 from ctxcli.engine.notes.excerpts import FAILED, SHORT_MESSAGE, Excerpt, Source
 from ctxcli.engine.notes.layout import LABEL, TOOL
 from ctxcli.engine.notes.records import Record
@@ -34,7 +34,7 @@ class Catalogue:
         self.anchored: list[Entry] = []
         self.ranked: tuple[list[Entry], list[Entry]] = ([], [])  # spoken excerpts and those of tools, best first
         self._said: set[str] = set()  # terms
-        self._latest: dict[Subject, Entry] = {}
+        self._latest: dict[Key, Entry] = {}
         self._labelled: dict[str, str] = {}
         self._replies: Counter[str] = Counter()
         self._reply_count = 0
@@ -76,11 +76,11 @@ class Catalogue:
 
     def replacements(self, entry: Entry) -> list[Entry]:
         """Return the latest excerpts that may replace, deny or undo a value in this one."""
-        if not (entry.subjects or entry.topics):
+        if not (entry.sure_keys or entry.possible_keys):
             return []
-        found = {self._latest.get(subject, entry): None for subject in entry.subjects}
-        for later in {self._latest.get(subject, entry): None for subject in entry.topics}:
-            if later.place > entry.place and _are_alike(entry.topic, later.topic):
+        found = {self._latest.get(key, entry): None for key in entry.sure_keys}
+        for later in {self._latest.get(key, entry): None for key in entry.possible_keys}:
+            if later.place > entry.place and _are_alike(entry.rare_words, later.rare_words):
                 found[later] = None
         later_ones = [later for later in found if later.place > entry.place]
         # A call says little without the first record of its result.
@@ -119,14 +119,14 @@ class Catalogue:
         self._said.update(excerpt.terms)
         entry = Entry(excerpt, message, number, new, cost=excerpt.tokens + (_GAP_TOKENS if number else _SPEAKER_TOKENS))
         if excerpt.values and not message.is_tool:
-            entry.topic = {term: rarity for term, rarity in excerpt.terms.items() if rarity and not term.isdigit()}
-        entry.subjects, entry.topics = _subjects(entry), _topics(entry)
+            entry.rare_words = {term: rarity for term, rarity in excerpt.terms.items() if rarity and not term.isdigit()}
+        entry.sure_keys, entry.possible_keys = _sure_keys(entry), _possible_keys(entry)
         message.entries.append(entry)
         message.new += entry.new
         if excerpt.anchored:
             self.anchored.append(entry)
         if message.is_users or message.is_tool:  # only the user's words replace a spoken value
-            self._latest.update(dict.fromkeys((*entry.subjects, *entry.topics), entry))
+            self._latest.update(dict.fromkeys((*entry.sure_keys, *entry.possible_keys), entry))
 
     def _add_to_index(self, message: IndexedMessage) -> None:
         line = message.source.line
@@ -156,8 +156,8 @@ def _rank_of(entry: Entry) -> tuple[float, int, int]:
     return -entry.worth, -entry.message.number, entry.number
 
 
-def _subjects(entry: Entry) -> tuple[Subject, ...]:
-    """Return what the excerpt is surely about: the latest excerpt on one of these subjects may replace it."""
+def _sure_keys(entry: Entry) -> tuple[Key, ...]:
+    """Return what the excerpt is surely about: the latest excerpt with one of these keys may replace it."""
     excerpt, message = entry.excerpt, entry.message
     if not message.is_tool:
         kinds = [value.kind for value in excerpt.values if message.is_users and value.kind in _ONE_PER_USER]
@@ -170,10 +170,10 @@ def _subjects(entry: Entry) -> tuple[Subject, ...]:
     return tuple([(f"field {key}", owner) for owner in owners for key, _ in record.fields if isinstance(key, str)])
 
 
-def _topics(entry: Entry) -> tuple[Subject, ...]:
+def _possible_keys(entry: Entry) -> tuple[Key, ...]:
     """Return each kind of value in spoken words with each of their rare terms. A later one counts if it is alike."""
     kinds = dict.fromkeys([f"{value.kind} near" for value in entry.excerpt.values])
-    return tuple([(kind, term) for kind in kinds for term in entry.topic])
+    return tuple([(kind, term) for kind in kinds for term in entry.rare_words])
 
 
 def _ids(excerpt: Excerpt) -> list[str]:

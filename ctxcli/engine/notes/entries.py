@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ctxcli.engine.notes.excerpts import Excerpt, Source
 
-Subject = tuple[str, str]  # a kind of value, and what it belongs to
+Key = tuple[str, str]  # a kind of value, and what it belongs to
 
 
 @dataclass(slots=True, eq=False)
@@ -16,9 +16,9 @@ class Entry:
     number: int  # among the excerpts of its message
     new: float  # the summed rarity of its terms that nobody had said before
     cost: int  # the tokens that it adds to a note, with its speaker or the mark of a gap
-    topic: dict[str, float] = field(default_factory=dict)  # its rare words, if it is speech that has a value
-    subjects: tuple[Subject, ...] = ()
-    topics: tuple[Subject, ...] = ()
+    rare_words: dict[str, float] = field(default_factory=dict)  # if it is speech that has a value
+    sure_keys: tuple[Key, ...] = ()  # the latest excerpt that has one of these may replace this one
+    possible_keys: tuple[Key, ...] = ()  # the same, if their rare words are alike
     linked: tuple["Entry", ...] = ()  # a numbered list and the short answer that may choose from it name each other
     worth: float = 0.0  # per token, whatever the question
 

@@ -114,10 +114,6 @@ class Selection:
         return min(_SHORT_EXCHANGE, (_SHARE_AFTER_A_QUESTION if asked.only_answers else share) * self.room)
 
 
-def cost_of(entry: Entry) -> int:
-    return entry.cost
-
-
 def holds_facts(entry: Entry) -> bool:
     return bool(entry.message.is_tool or entry.excerpt.values or entry.excerpt.anchored)
 

@@ -11,7 +11,7 @@ from ctxcli.engine.notes.entries import Entry, IndexedMessage
 from ctxcli.engine.notes.note_room import worth_writing
 from ctxcli.engine.notes.records import Record, write_call
 from ctxcli.engine.notes.search import Matches
-from ctxcli.engine.notes.selection import Selection, cost_of
+from ctxcli.engine.notes.selection import Selection
 from ctxcli.engine.view import View
 
 _SHARE = 0.2  # of the room
@@ -26,7 +26,7 @@ def trail_room(view: View) -> int:
 def trail_values(view: View, selection: Selection) -> dict[Entry, float]:
     """Return the value of each excerpt that the trail could quote."""
     said = selection.values(Matches(), lambda entry: entry.message.is_users)
-    values = {entry: cost_of(entry) * value_per_token(own) for entry, own in trail_signals(view, selection).items()}
+    values = {entry: entry.cost * value_per_token(own) for entry, own in trail_signals(view, selection).items()}
     return {entry: _USERS_FIRST * value for entry, value in said.items()} | values
 
 
@@ -53,7 +53,7 @@ def trail_signals(view: View, selection: Selection) -> dict[Entry, Signals]:
             typed = math.fsum([recency(focus.typed.get(name)) for name in new])
             signals[entry] = own | {
                 "trail_age": math.log1p(focus.age(entry.message.position)),
-                "trail_size": math.log(cost_of(entry) / 12),
+                "trail_size": math.log(entry.cost / 12),
                 "trail_new": math.log1p(len(new)),
                 "trail_any_new": bool(new),
                 "trail_typed": 2 * math.sqrt(typed),

@@ -8,9 +8,12 @@ from ctxcli.engine.items import ItemKind
 from ctxcli.engine.notes.language import chinese_lead
 from ctxcli.engine.notes.search import Document, Index
 from ctxcli.engine.notes.terms import terms
+from ctxcli.engine.pick import Candidate, pick
 from ctxcli.engine.settings import Passage
 from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.view import View
+
+_NUMBER_TOKENS = 4  # for the number before a passage, and the break after it
 
 
 @dataclass(frozen=True)
@@ -45,27 +48,22 @@ class Docs(Stage):
         if not items or view.excess <= 0:
             return []
         passages = tuple(Passage(item.head.text, item.head.log.score) for item in items)
-        room, kept, dropped = self.room(view), [], []
-        for item in (items[index] for index in _best_first(passages, view.query)):
-            if item.tokens <= room:
-                room -= item.tokens
-                kept.append(item)
-            else:
-                dropped.append(item)
+        ranked = [items[index] for index in _best_first(passages, view.query)]
+        kept = [ranked[rank] for rank in _that_fit([item.tokens for item in ranked], self.room(view))]
+        staying = set(kept)
+        dropped = [item for item in ranked if item not in staying]
         return [Drop(dropped, "ranked too low for the documents' budget"), Hold(kept)]
 
     def _note(self, view: View, passages: tuple[Passage, ...]) -> AddNote | None:
         memo, allowance = view.memo, self.room(view)
         blocks = [f"{Note.DOCUMENTS.value} {HEADINGS[Note.DOCUMENTS][chinese_lead(view.query[:100]) > 0]}"]
         room = allowance - memo.note_tokens(Note.DOCUMENTS, blocks[0])
-        for index in memo.once(_best_first, passages, view.query):
-            block = _block(len(blocks), passages[index])
-            size = memo.count(block) + 1
-            if size > room >= LONG and len(blocks) == 1:  # part of the best passage beats all of a worse one
-                block, size = memo.shorten(block, room - 1), room
-            if size <= room:
-                blocks.append(block)
-                room -= size
+        bodies = [_body(passages[index]) for index in memo.once(_best_first, passages, view.query)]
+        free = room - _NUMBER_TOKENS
+        if memo.count(bodies[0]) > free >= LONG:  # part of the best passage beats all of a worse one
+            bodies[0] = memo.shorten(bodies[0], free)
+        chosen = _that_fit([memo.count(body) + _NUMBER_TOKENS for body in bodies], room)
+        blocks += [f"[{number}] {bodies[rank]}" for number, rank in enumerate(chosen, 1)]
         while len(blocks) > 1 and memo.note_tokens(Note.DOCUMENTS, "\n\n".join(blocks)) > allowance:
             blocks.pop()
         if len(blocks) == 1:
@@ -73,9 +71,14 @@ class Docs(Stage):
         return AddNote(Note.DOCUMENTS, "\n\n".join(blocks), f"the best {len(blocks) - 1} of {len(passages)} passages")
 
 
-def _block(number: int, passage: Passage) -> str:
+def _that_fit(sizes: Sequence[int], room: int) -> list[int]:
+    """Return the ranks of the passages that stay, given their tokens from the best down."""
+    return pick([Candidate(rank, size, size / (rank + 1)) for rank, size in enumerate(sizes)], room)
+
+
+def _body(passage: Passage) -> str:
     origin = " ".join(" · ".join(filter(None, (passage.source, passage.topic))).split())
-    return f"[{number}] {origin}\n{passage.text}" if origin else f"[{number}] {passage.text}"
+    return f"{origin}\n{passage.text}" if origin else passage.text
 
 
 def _best_first(passages: Sequence[Passage], query: str) -> list[int]:
