@@ -6,7 +6,7 @@ from itertools import groupby
 
 from ctxcli.engine.notes.catalogue import Catalogue
 from ctxcli.engine.notes.entries import Entry, IndexedMessage
-from ctxcli.engine.notes.excerpts import SHORT_MESSAGE
+from ctxcli.engine.notes.excerpts import SHORT_MESSAGE, Excerpt
 from ctxcli.engine.notes.layout import Line
 from ctxcli.engine.notes.search import Matches
 from ctxcli.engine.notes.signals import match_signals, worth
@@ -23,7 +23,7 @@ _SHORT_EXCHANGE, _EXCHANGE_SHARE, _SHARE_AFTER_A_QUESTION = 80, 0.5, 0.08  # tok
 _SHORT_MESSAGE, _MESSAGE_SHARE = 60, 0.1
 _TINY_NOTE, _SHARE_WHEN_TINY = 170, 0.2
 _START_OF_A_REPLY = 3  # excerpts
-_OUTCOME = 1.5  # the classifier's evidence from which a sentence of a reply counts as one
+_OUTCOME = 2.5  # the classifier's evidence from which a sentence of a reply counts as one
 
 
 class Selection:
@@ -100,18 +100,23 @@ class Selection:
             return [*asked.entries, *(answer if message.is_users else reply.entries)]
         together = message.entries if message.tokens <= min(_SHORT_MESSAGE, _MESSAGE_SHARE * self.room) else []
         start = answer[:_START_OF_A_REPLY]
-        if not start or any(value.kind in CONTACT_KINDS for value in entry.excerpt.values):
+        kinds = {value.kind for value in entry.excerpt.values}
+        if not start or kinds & CONTACT_KINDS:
             return [*together, *start]
         if message.only_answers and self.room < _TINY_NOTE:
             return together
         is_brief = reply is not None and reply.tokens <= SHORT_MESSAGE
-        outcomes = (each for each in start if is_brief or each.excerpt.evidence > _OUTCOME)
-        return [*together, *outcomes]
+        return [*together, *(each for each in start if is_brief or _may_settle(each.excerpt, kinds))]
 
     def _longest_exchange(self, asked: IndexedMessage) -> float:
         """The user's answer to a question makes sense without what was said next, so it more often goes alone."""
         share = _SHARE_WHEN_TINY if self.room < _TINY_NOTE else _EXCHANGE_SHARE
         return min(_SHORT_EXCHANGE, (_SHARE_AFTER_A_QUESTION if asked.only_answers else share) * self.room)
+
+
+def _may_settle(answer: Excerpt, kinds: set[str]) -> bool:
+    """Whether a sentence of a reply reads as an outcome, or gives a value of a kind that the user asked for."""
+    return answer.evidence > _OUTCOME or any(value.kind in kinds for value in answer.values)
 
 
 def holds_facts(entry: Entry) -> bool:
