@@ -44,7 +44,18 @@ class Selection:
             worths[entry] = matched[entry]
             if (left := left - entry.cost) < 0:
                 break
+        best = max(worths.values(), default=0.0)
+        worths |= {entry: best for entry in self._key_details() if entry in worths}
         return {entry: entry.cost * per_token for entry, per_token in worths.items()}
+
+    def _key_details(self) -> Iterator[Entry]:
+        """Yield the user's ids, contact details and amounts of most lasting worth. No match goes before them."""
+        left = (1 - _MOST_FOR_MATCHES) * self.room
+        for entry in self.catalogue.ranked[0]:
+            if (left := left - entry.cost) < 0:
+                return
+            if entry.message.is_users and entry.sure_keys:
+                yield entry
 
     def _shortlist(self, entries: Iterable[Entry], wanted: Filter | None) -> Iterator[Entry]:
         """Yield the first of these that the request lacks. This bounds the work, however long the conversation is."""
