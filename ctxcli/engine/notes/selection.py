@@ -1,5 +1,6 @@
 """Turns a catalogue's excerpts into candidates for `pick`, and the chosen ones into the lines of a note."""
 
+import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
@@ -19,6 +20,7 @@ Values = Mapping[Entry, float]
 _DAY_TOKENS = 8
 _SHORTLIST, _SHORTEST_LIST = 1.5, 400  # times the room, plus tokens
 _MOST_FOR_MATCHES = 0.85  # of the room, so that a question that matches everything cannot push out the lasting facts
+_BEFORE_DETAILS = 6  # excerpts
 _SHORT_EXCHANGE, _EXCHANGE_SHARE, _SHARE_AFTER_A_QUESTION = 80, 0.5, 0.08  # tokens, and shares of the room
 _SHORT_MESSAGE, _MESSAGE_SHARE = 60, 0.1
 _TINY_NOTE, _SHARE_WHEN_TINY = 170, 0.2
@@ -44,12 +46,12 @@ class Selection:
             worths[entry] = matched[entry]
             if (left := left - entry.cost) < 0:
                 break
-        best = max(worths.values(), default=0.0)
-        worths |= {entry: best for entry in self._key_details() if entry in worths}
+        level = min(heapq.nlargest(_BEFORE_DETAILS, worths.values()), default=0.0)
+        worths |= {entry: max(level, worths[entry]) for entry in self._key_details() if entry in worths}
         return {entry: entry.cost * per_token for entry, per_token in worths.items()}
 
     def _key_details(self) -> Iterator[Entry]:
-        """Yield the user's ids, contact details and amounts of most lasting worth. No match goes before them."""
+        """Yield the user's ids, contact details and amounts of most lasting worth. Few matches go before them."""
         left = (1 - _MOST_FOR_MATCHES) * self.room
         for entry in self.catalogue.ranked[0]:
             if (left := left - entry.cost) < 0:
