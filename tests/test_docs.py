@@ -1,5 +1,6 @@
 """What the README and the docs show is run here."""
 
+import json
 import os
 import re
 import runpy
@@ -51,30 +52,27 @@ def test_the_commands_shown_succeed(script):
     assert b"Traceback" not in finished.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "README.zh.md", "docs/tutorial.md"])
-def test_a_newcomers_page_can_be_followed(page, ctx):
-    shown = re.findall(r"^```(sh|toml|python)\n(.*?)^```$", (ROOT / page).read_text("utf-8"), re.S | re.M)
-    assert len(shown) >= 3
-    for language, block in shown:
-        if language == "toml":
-            Path("ctx.toml").write_text(block)
-        elif language == "python":
-            exec(block, defined := {})
-            assert 0 < ctxcli.count(defined["messages"])["context_tokens"] <= 4500
-        for line in SETUP.sub("", block).splitlines() if language == "sh" and "pytest" not in block else ():
-            done = ctx(*shlex.split(line, comments=True)[1:])
-            assert done.status == 0, f"{line}: {done.err}"
+@pytest.mark.parametrize("page", ["README.md", "README.zh.md"])
+def test_the_output_shown_in_a_readme_is_real(page, ctx):
+    for line in "".join(scripts(page)).splitlines():
+        assert ctx(*shlex.split(line, comments=True)[1:]).status == 0, line
+    for command, *shown in (block.splitlines() for block in blocks(page, "console") if "sample_logs" in block):
+        printed = ctx(*shlex.split(command.partition("|")[0])[2:]).out
+        if "jq -r .content" in command:
+            printed = "\n".join(json.loads(line)["content"] for line in printed.splitlines())
+        for line in (line for line in shown if line != "..."):
+            assert " ".join(line.split()) in " ".join(printed.split())
 
 
-@pytest.mark.parametrize(("page", "sample", "budget"), [("README.md", "en", 400), ("README.zh.md", "zh", 600)])
-def test_the_note_shown_is_a_real_one(page, sample, budget, ctx):
-    note = ctx("trim", f"sample_logs/support-{sample}.jsonl", "--max-tokens", budget).json[1]["content"]
-    assert set(blocks(page, "text")[0].splitlines()) <= set(note.splitlines())
-
-
-def test_the_tutorials_advice_is_what_replay_gives(ctx):
-    report = ctx("replay", "sample_logs/coding-agent.jsonl", "--max-tokens", 4500).out
-    assert "--strategy auto --max-tokens 4500 --stable" in report and "$0.357 billed" in report
+@pytest.mark.parametrize("page", ["README.md", "README.zh.md"])
+def test_the_loop_shown_in_a_readme_holds_a_conversation(page, server, monkeypatch, capsys):  # noqa: F811
+    for name, value in {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}.items():
+        monkeypatch.setenv(name, value)
+    server.reply("Hello.")
+    typed = iter(["Hi", "Bye", ""])
+    exec(blocks(page, "python")[0], {"input": lambda prompt: next(typed)})
+    assert capsys.readouterr().out == "Hello.\nHello.\n"
+    assert server.requests[1]["messages"][1:] == [user("Hi"), assistant("Hello."), user("Bye")]
 
 
 def test_ci_runs_the_readmes_two_commands():

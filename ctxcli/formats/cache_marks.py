@@ -42,15 +42,20 @@ class _Marks:
 
         A breakpoint never passes another, so their lifetimes stay in order, and two that meet become one.
         """
+        logged = self.transcript.messages
+        unmarked: set[Message] = self._request.once(set)  # a session keeps it, so that each message is looked at once
+        unmarked.update([m for m in logged if m not in unmarked and not (m.raw and self._wire.cache_mark(m))])
+        if unmarked.issuperset(logged):
+            return
         places = {m.as_read: index for index, m in enumerate(self.messages) if m.raw and not m.is_system}
         earlier: list[int] = []
         homeless: Json | None = None
-        for message in self.transcript.messages:
+        for message in logged:
             if (index := places.get(message)) is not None:
                 earlier.append(index)
                 if homeless and self._set(index, homeless):
                     homeless = None
-            elif message.raw and not message.is_system and (mark := self._request.once(self._wire.cache_mark, message)):
+            elif message not in unmarked and not message.is_system and (mark := self._wire.cache_mark(message)):
                 self.moved.append(message)
                 if not any(self._set(index, mark) for index in reversed(earlier)):
                     homeless = homeless or mark
