@@ -16,9 +16,8 @@ from ctxcli.core.transcript import Envelope, Transcript
 from ctxcli.engine.agent.tools import tool_table
 from ctxcli.engine.request import OutputOptions, RequestWriter, TrimResult
 from ctxcli.engine.settings import Passage, Settings
-from ctxcli.engine.stages.facts import Facts
-from ctxcli.engine.stages.importance import Importance
-from ctxcli.engine.stages.relevance import Relevance
+from ctxcli.engine.stages.relevance import Importance, Relevance
+from ctxcli.engine.stages.summary import Facts
 from ctxcli.engine.strategies import find_strategy
 from ctxcli.formats.envelopes import read_tools
 from ctxcli.formats.objects import plain_tools, prompt_texts

@@ -16,7 +16,7 @@ from ctxcli.engine.items import Item, ItemKind
 from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.catalogue import Catalogue
 from ctxcli.engine.notes.excerpts import sources_of
-from ctxcli.engine.notes.language import Language, chinese_lead
+from ctxcli.engine.notes.layout import Language, chinese_lead
 from ctxcli.formats.show_tool import offers_show_tool
 
 _MESSAGES_THAT_SET_THE_LANGUAGE = 20

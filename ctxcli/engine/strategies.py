@@ -14,14 +14,11 @@ from ctxcli.engine.stage import Stage, import_stage, installed, is_import_path, 
 from ctxcli.engine.stages.agent import Agent, KeepTask
 from ctxcli.engine.stages.balance import Balance
 from ctxcli.engine.stages.docs import Docs
-from ctxcli.engine.stages.facts import Facts
 from ctxcli.engine.stages.fixed import Order, Pin, Tokens
-from ctxcli.engine.stages.importance import Importance
-from ctxcli.engine.stages.relevance import Relevance
+from ctxcli.engine.stages.relevance import Importance, Relevance
 from ctxcli.engine.stages.roles import Roles
 from ctxcli.engine.stages.shortening import Clip, Mask, MergeRuns
-from ctxcli.engine.stages.summary import Summary
-from ctxcli.engine.stages.tiered import Tiered
+from ctxcli.engine.stages.summary import Facts, Summary, Tiered
 from ctxcli.engine.stages.window import Window
 
 STAGES: dict[str, type[Stage]] = {

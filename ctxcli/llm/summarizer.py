@@ -7,7 +7,7 @@ from itertools import accumulate
 from ctxcli.core.usage import Usage
 from ctxcli.engine.notes.layout import parse
 from ctxcli.engine.notes.sentences import GAP
-from ctxcli.engine.services import SummaryRequest, WrittenSummary
+from ctxcli.engine.settings import SummaryRequest, WrittenSummary
 from ctxcli.llm.client import Client, Question, Tally, chat
 from ctxcli.llm.endpoint import Reply, TooLarge, Unusable
 

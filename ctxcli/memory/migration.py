@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ctxcli.core import lazy
-from ctxcli.engine.services import StoredQuote
+from ctxcli.engine.settings import StoredQuote
 from ctxcli.redaction import redact
 
 _CURRENT = lazy.pattern(r" \((?:current|latest)\)|（(?:现为此|最新)）")

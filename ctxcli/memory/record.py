@@ -12,7 +12,7 @@ import orjson
 
 from ctxcli.core.jsonio import loads
 from ctxcli.engine.notes.memory import around_values
-from ctxcli.engine.services import Memory, StoredQuote
+from ctxcli.engine.settings import Memory, StoredQuote
 from ctxcli.memory.migration import Version1Entry
 from ctxcli.redaction import redact
 

@@ -21,8 +21,7 @@ from ctxcli.engine.memo import Memo
 from ctxcli.engine.notes.memory import Chooser, whole_quote
 from ctxcli.engine.notes.stored import read_note
 from ctxcli.engine.ordering import in_time_order
-from ctxcli.engine.services import StoredQuote
-from ctxcli.engine.settings import Settings
+from ctxcli.engine.settings import Settings, StoredQuote
 from ctxcli.formats.records import users_named
 from ctxcli.memory import Store
 from ctxcli.memory.record import Conversation, Fact, Record, recall

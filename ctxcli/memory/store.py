@@ -10,7 +10,7 @@ from typing import Protocol
 
 from ctxcli.core.config import FACT_DAYS, SUMMARY_DAYS
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.engine.services import Memory
+from ctxcli.engine.settings import Memory
 from ctxcli.memory.record import Record, decode, encode, recall
 from ctxcli.redaction import checked_patterns
 

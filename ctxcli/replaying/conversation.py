@@ -13,9 +13,8 @@ from ctxcli.counting.conversation import message_numbers
 from ctxcli.counting.result import Turn as BilledTurn
 from ctxcli.engine.edits import Change, ChangeLog, TrimmedSteps
 from ctxcli.engine.memo import Memo
-from ctxcli.engine.services import Summarizer, SummaryRequest, WrittenSummary
 from ctxcli.engine.session import Session
-from ctxcli.engine.settings import Settings
+from ctxcli.engine.settings import Settings, Summarizer, SummaryRequest, WrittenSummary
 from ctxcli.pricing import Catalog, Model
 from ctxcli.pricing.cache import cache_enabled
 from ctxcli.replaying.plan import Plan

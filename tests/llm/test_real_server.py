@@ -6,7 +6,7 @@ import os
 import pytest
 
 from ctxcli.core.config import Config
-from ctxcli.engine.services import SummaryRequest
+from ctxcli.engine.settings import SummaryRequest
 from ctxcli.llm import Answerer, ModelSummarizer, ReplyCache, connect
 from ctxcli.llm.endpoint import TooLarge
 from tests.builders import SAMPLES, user

@@ -10,7 +10,7 @@ import pytest
 from ctxcli.core.config import Config
 from ctxcli.core.errors import CtxError, Status
 from ctxcli.core.usage import Usage
-from ctxcli.engine.services import SummaryRequest
+from ctxcli.engine.settings import SummaryRequest
 from ctxcli.llm import ModelSummarizer, ReplyCache, Tally, connect, endpoint
 from ctxcli.settings import LlmSettings, ShapingSettings
 from ctxcli.trim_setup import trim_options

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from ctxcli.core.errors import CtxError, Status
-from ctxcli.engine.services import Memory, StoredQuote
+from ctxcli.engine.settings import Memory, StoredQuote
 from ctxcli.input.executors import ordered_map
 from ctxcli.memory import open_store, record
 from ctxcli.memory.record import Conversation, Fact

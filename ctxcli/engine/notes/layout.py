@@ -18,10 +18,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Literal
 
 from ctxcli.core import lazy
 from ctxcli.core.markers import HEADINGS, Note
-from ctxcli.engine.notes.language import Language
+
+Language = Literal["en", "zh"]
+
+HAN = "\u3400-\u9fff"
+_HAN = lazy.pattern(f"[{HAN}]")
+_KANA = lazy.pattern("[\u3040-\u30ff]")
+_LATIN_WORD = lazy.pattern("[A-Za-z]+")
+_SAMPLE = 400  # characters that decide a text's language
 
 TOOL, LABEL = "tool", "-"
 _CHINESE = {"user": "用户", "assistant": "助手", "summary": "摘要", TOOL: "工具"}
@@ -34,6 +42,12 @@ _NOT_IN_A_NAME = lazy.pattern(r"[^\w .@-]")
 _SPOKEN = lazy.pattern(r"(user|assistant|summary|用户|助手|摘要)(?: \(([\w .@-]+)\))?(?:: |：)")
 _CALL_OR_LABEL = lazy.pattern(r"(tool|工具|-) ")
 DAY = lazy.pattern(r"(\d{4}-\d\d-\d\d):")
+
+
+def chinese_lead(text: str) -> int:
+    """Positive where the text is mainly Chinese. Japanese shares its characters, and is told by its kana."""
+    han, kana, latin = (len(pattern.findall(text, 0, _SAMPLE)) for pattern in (_HAN, _KANA, _LATIN_WORD))
+    return han - 3 * kana - latin
 
 
 @dataclass(frozen=True, slots=True)

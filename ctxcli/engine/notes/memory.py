@@ -15,7 +15,7 @@ from ctxcli.engine.notes.layout import Line, day_of, heading, render
 from ctxcli.engine.notes.selection import Selection, quotations
 from ctxcli.engine.notes.sentences import GAP, is_question, sentence_spans
 from ctxcli.engine.notes.values import Value, find_values
-from ctxcli.engine.services import Memory, StoredQuote
+from ctxcli.engine.settings import Memory, StoredQuote
 from ctxcli.engine.view import View
 
 MEMORY_TOKENS = 400

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from ctxcli.core import lazy
-from ctxcli.engine.notes.language import HAN
+from ctxcli.engine.notes.layout import HAN
 from ctxcli.tokens.tokenizer import token_ranks
 
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"

@@ -8,10 +8,10 @@ from ctxcli.engine.agent.passages import names_in
 from ctxcli.engine.agent.signals import Focus, Signals, recency, value_per_token
 from ctxcli.engine.agent.tools import file_names, unescaped
 from ctxcli.engine.notes.entries import Entry, IndexedMessage
-from ctxcli.engine.notes.note_room import worth_writing
 from ctxcli.engine.notes.records import Record, write_call
 from ctxcli.engine.notes.search import Matches
 from ctxcli.engine.notes.selection import Selection
+from ctxcli.engine.stages.summary import worth_writing
 from ctxcli.engine.view import View
 
 _SHARE = 0.2  # of the room

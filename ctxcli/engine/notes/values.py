@@ -8,7 +8,7 @@ import unicodedata
 from typing import NamedTuple
 
 from ctxcli.core import lazy
-from ctxcli.engine.notes.language import HAN
+from ctxcli.engine.notes.layout import HAN
 
 MONTHS = "january february march april may june july august september october november december".split()
 _MONTH = f"(?i:{'|'.join(MONTHS)}|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"

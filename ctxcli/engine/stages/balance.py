@@ -2,12 +2,11 @@ from dataclasses import dataclass
 
 from ctxcli.engine.agent.signals import MARKER_TOKENS
 from ctxcli.engine.edits import Edit, Shorten
-from ctxcli.engine.notes.note_room import recent_sizes, worth_writing
 from ctxcli.engine.notes.trail import trail_room, trail_values
 from ctxcli.engine.notes.writing import Draft, matches
 from ctxcli.engine.stage import Stage, option
 from ctxcli.engine.stages.shortening import masked
-from ctxcli.engine.stages.summary import model_summary
+from ctxcli.engine.stages.summary import model_summary, recent_sizes, worth_writing
 from ctxcli.engine.view import View
 
 _ALWAYS_ALLOWED = 6000  # tokens of note; past this it takes at most a quarter of the room

@@ -5,7 +5,7 @@ from ctxcli.core.markers import HEADINGS, Note
 from ctxcli.engine.backstop import LONG
 from ctxcli.engine.edits import AddNote, Drop, Edit, Hold, Report
 from ctxcli.engine.items import ItemKind
-from ctxcli.engine.notes.language import chinese_lead
+from ctxcli.engine.notes.layout import chinese_lead
 from ctxcli.engine.notes.search import Document, Index
 from ctxcli.engine.notes.terms import terms
 from ctxcli.engine.pick import Candidate, pick
