@@ -59,7 +59,7 @@ def audit_logs(logs: Logs, catalog: Catalog, model: str | None, span: TimeSpan) 
 
 
 def _audit_transcript(catalog: Catalog, model: str | None, span: TimeSpan, transcript: Transcript) -> _Audited:
-    billing = Billing(transcript, catalog, model)
+    billing = Billing(transcript, catalog, model, guess_cache=True)
     turns = billing.bare_turns()
     bill = bill_of(billing, turns, span)
     audit = Audit(bill.totals)

@@ -20,7 +20,11 @@ _INPUT_BUCKETS = ("plain_input", "cache_read", "cache_write", "cache_write_long"
 _NO_SHARES = Shares()
 _WORTH_CACHING = 1024  # repeated tokens
 
-_SILENT_ON_CACHE = (
+_CACHE_LEFT_OUT = (
+    "the usage does not say how much input was cached, so all of it is priced as new, although the provider's cache is"
+    " always on. Log the cached tokens for the exact bill; ctx audit and ctx replay simulate them"
+)
+_CACHE_GUESSED = (
     "the usage does not say how much input was cached, so the provider's automatic cache is simulated over the"
     " recorded tokens, and costs are estimates. Log the cached tokens for the exact bill"
 )
@@ -32,18 +36,25 @@ class Billing:
     """One conversation on one model. Nothing is tokenized until a figure needs it."""
 
     def __init__(
-        self, transcript: Transcript, catalog: Catalog, name: str | None, cache: str = "auto", recount: bool = False
+        self,
+        transcript: Transcript,
+        catalog: Catalog,
+        name: str | None,
+        cache: str = "auto",
+        recount: bool = False,
+        guess_cache: bool = False,
     ) -> None:
+        """`guess_cache` simulates a cache that is always on, where the recorded usage does not say what it served."""
         self.transcript, self.model = transcript, catalog.model_for(transcript, name)
         self.cache = cache_for(cache, self.model, transcript, lambda steps: self.meter.request(steps))
         self.warnings = dict.fromkeys(filter(None, [self.model.warning]))
         self.warnings.update(dict.fromkeys(() if recount else transcript.usage_warnings))
         self._cache_off, self._cache_warning = cache == "off", cache_warning(cache, self.model)
         self._catalog, self._named, self._recount = catalog, bool(name), recount
-        # By reply: its recorded tokens with a simulated cache, where the usage leaves out a cache that is always on.
-        self.with_simulated_cache = {} if recount or not self.cache else dict(self._simulate_cache())
-        if self.with_simulated_cache:
-            self.warnings[_SILENT_ON_CACHE] = None
+        simulated = {} if recount or not self.cache else dict(self._simulate_cache())
+        self.with_simulated_cache = simulated if guess_cache else {}  # the usage of each reply that it changes
+        if simulated:
+            self.warnings[_CACHE_GUESSED if guess_cache else _CACHE_LEFT_OUT] = None
 
     @cached_property
     def meter(self) -> Meter:

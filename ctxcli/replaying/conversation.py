@@ -65,7 +65,7 @@ class ReplayLog:
         # Nor can the bill of a request that the proxy trimmed say what the whole history would have.
         was_trimmed = any(step.head.log.sent_tokens for steps in transcript.contexts for step in steps)
         recount = plan.recount or other_cache or was_trimmed
-        self.billing = Billing(transcript, plan.catalog, plan.model, plan.cache, recount)
+        self.billing = Billing(transcript, plan.catalog, plan.model, plan.cache, recount, guess_cache=True)
         self.texts = Texts()
         self.contexts: list[Stretch] = []
         self.turns: list[ReplayTurn] = []

@@ -81,7 +81,7 @@ class Costs:
         of, billed = self._conversation, untrimmed_usd
         has_usage = any(turn.reply.log.usage for turn in of.turns)
         if has_usage and not self.recorded:
-            billing = Billing(of.transcript, of.plan.catalog, of.plan.model)
+            billing = Billing(of.transcript, of.plan.catalog, of.plan.model, guess_cache=True)
             billed = bill_of(billing, billing.bare_turns()).totals.cost_usd
         models = {turn.model.name: turn.model for turn in of.turns}
         unlogged = [max(self.hidden(turn), self._prompts[turn.context]) for turn in of.turns[:1]]

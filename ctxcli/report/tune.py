@@ -40,7 +40,7 @@ def tuning_toml(tuning: Tuning, settings: dict[str, Any], config: Config) -> str
     stages = [entry if len(entry) > 1 else entry["name"] for entry in entries]
     comments = "".join(f"# {excerpt(line, 400)}\n" for line in lines)
     chosen = document | {"strategies": {_NAME: {"stages": stages}}}
-    if tuning.searched.rows[1].trimmed_requests and not tuning.harmful:
+    if not tuning.harmful:
         return f"{comments}\n{tomli_w.dumps(chosen | tables)}"
     unused = ["If requests must stay within a budget, uncomment these lines:", *tomli_w.dumps(chosen).split("\n")]
     return "\n".join([comments, *(line and f"# {line}" for line in unused), tomli_w.dumps(tables)])

@@ -241,9 +241,12 @@ def test_an_automatic_cache_is_simulated_only_where_the_usage_is_silent(model, c
     header = ["chat_id", "question", "answer", "model", "input_tokens", "cached_tokens", "output_tokens"]
     table = as_csv([header, *([1, "Hi", "Hello", model, 2000 + 10 * turn, cached, 5] for turn in range(3))])
     full, total = (ctx("count", flag, stdin=table) for flag in ("--json", "--total"))
-    assert (full.json["input_tokens"], full.json["cached_tokens"]) == (6030, expected)
-    assert (total.json["cached_tokens"], total.json["cost_usd"]) == (expected, full.json["cost_usd"])
-    assert ("cache is simulated" in total.err) == bool(expected and cached == "")
+    is_guessed = bool(expected and cached == "")
+    assert (full.json["input_tokens"], full.json["cached_tokens"]) == (6030, 0 if is_guessed else expected)
+    assert total.json["cost_usd"] == full.json["cost_usd"] and ("priced as new" in total.err) == is_guessed
+    audited = ctx("audit", "--json", stdin=table)
+    assert ("cache is simulated" in audited.err) == is_guessed
+    assert (audited.json["cost_usd"] < full.json["cost_usd"]) == is_guessed
 
 
 @pytest.mark.parametrize(

@@ -116,9 +116,9 @@ def test_a_tuned_file_fits_live_requests_with_the_prompt_that_the_log_lacks(ctx,
     assert HIDDEN < ctxcli.count(ctx("trim", "--config", "tuned.toml", stdin=live).json)["context_tokens"] <= 9000
 
 
-def test_a_winner_that_trims_nothing_sets_nothing(ctx):
+def test_a_winner_that_trims_nothing_says_so(ctx):
     tuned = ctx("tune", "--max-tokens", 90_000, stdin=support_chat()).out
-    assert "trims nothing" in tuned and all(line.startswith("#") for line in tuned.splitlines() if line)
+    assert "trims nothing" in tuned
 
 
 def test_usage_that_is_silent_on_the_cache_is_priced_like_usage_that_states_it(ctx):
@@ -146,7 +146,7 @@ def test_a_conversation_whose_unlogged_tokens_fill_the_window_does_not_stop_the_
 def test_a_doubt_about_the_bill_is_passed_on(ctx, recorded, command):
     plain = ("prompt_tokens", "completion_tokens")
     log = [{**m, "usage": {key: m["usage"][key] for key in plain}} if "usage" in m else m for m in recorded]
-    warning = ctx("count", "--total", stdin=log).err
+    warning = ctx("audit", stdin=log).err
     assert "cached" in warning and warning in ctx(command, *FLAGS, stdin=log).err
 
 

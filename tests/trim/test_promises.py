@@ -50,7 +50,8 @@ def check_promises(request, strategy, share, extras=(), in_order=True):
     checker.check_kept(request, trimmed, done.err)
     checker.check_nothing_silent(request, trimmed, done.err)
     assert run_ctx(*command, stdin=request).out == done.out
-    assert run_ctx(*command, stdin=trimmed).json == trimmed
+    again = run_ctx(*command, "--explain", stdin=trimmed)
+    assert again.json == trimmed, f"{done.err}\n{again.err}"
     if share == 1 and in_order and extras in ((), ("--stable",)):
         assert trimmed == request
 

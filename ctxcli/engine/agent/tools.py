@@ -67,7 +67,7 @@ _UNCHANGED = lazy.pattern(
 )
 _LONGEST_POINTER = 400  # characters
 _CALL_IN_A_SCRIPT = lazy.pattern(r"\btools\.(\w+)\(")
-_COMMAND_IN_A_SCRIPT = lazy.pattern(r"""\b(?:cmd|command)["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)""", re.DOTALL)
+_COMMAND_IN_A_SCRIPT = lazy.pattern(r"""\b(?:cmd|command)["']?\s*:\s*(["'`])((?>\\.|(?!\1)[^\\])*+)""", re.DOTALL)
 _ESCAPE = lazy.pattern(r"\\([nt\"'`\\])")
 
 

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ctxcli.core.markers import HEADINGS, Note
+from ctxcli.core.markers import CUT, HEADINGS, Note
 from ctxcli.engine.backstop import LONG
 from ctxcli.engine.edits import AddNote, Drop, Edit, Hold, Report
 from ctxcli.engine.items import ItemKind
@@ -34,6 +34,10 @@ class Docs(Stage):
         if not (passages := view.settings.passages):
             return []
         no_room = Report("no passage fits the documents' budget; raise --docs-tokens or --max-tokens")
+        # What must stay is shortened only for lack of room, so the little that this frees is not for passages.
+        staying = (message for item in view.items if item.position in view.protected for message in item.step.messages)
+        if view.room < view.target // 4 and any(CUT in message.text for message in staying):
+            return [no_room]
         return [self._note(view, passages) or no_room]
 
     def room(self, view: View) -> int:
