@@ -25,6 +25,7 @@ _SHORT_EXCHANGE, _EXCHANGE_SHARE, _SHARE_AFTER_A_QUESTION = 80, 0.5, 0.08  # tok
 _SHORT_MESSAGE, _MESSAGE_SHARE = 60, 0.1
 _TINY_NOTE, _SHARE_WHEN_TINY = 170, 0.2
 _START_OF_A_REPLY = 3  # excerpts
+_GENERAL_TALK, _WEAK_MATCH = -1.5, 0.4  # the classifier's evidence for an exchange, and a share of the best score
 _OUTCOME = 2.5  # the classifier's evidence from which a sentence of a reply counts as one
 
 
@@ -39,7 +40,8 @@ class Selection:
         catalogue = self.catalogue
         worths = {entry: entry.worth for ranked in catalogue.ranked for entry in self._shortlist(ranked, wanted)}
         hits = sorted(found.scores, key=found.scores.__getitem__, reverse=True)
-        found_entries = self._shortlist((entry for hit in hits for entry in catalogue.messages[hit].entries), wanted)
+        messages = (catalogue.messages[hit] for hit in hits if not _is_aside(catalogue.messages[hit], found))
+        found_entries = self._shortlist((entry for message in messages for entry in message.entries), wanted)
         matched = {entry: entry.worth + worth(match_signals(entry, found)) for entry in found_entries}
         left = _MOST_FOR_MATCHES * self.room
         for entry in sorted(matched, key=matched.__getitem__, reverse=True):
@@ -125,6 +127,18 @@ class Selection:
         """The user's answer to a question makes sense without what was said next, so it more often goes alone."""
         share = _SHARE_WHEN_TINY if self.room < _TINY_NOTE else _EXCHANGE_SHARE
         return min(_SHORT_EXCHANGE, (_SHARE_AFTER_A_QUESTION if asked.only_answers else share) * self.room)
+
+
+def _is_aside(message: IndexedMessage, found: Matches) -> bool:
+    """Whether the search found a general question and its long answer only by a stray word, or beside a true match.
+
+    It can be asked again, and must not push out an outcome that shares no word with the question.
+    """
+    if message.is_tool or (partner := message.partner) is None:
+        return False
+    asked, reply = (message, partner) if message.is_users else (partner, message)
+    is_weak = max(found.own.get(asked.number, 0.0), found.own.get(reply.number, 0.0)) <= _WEAK_MATCH * found.best
+    return is_weak and reply.tokens >= 2 * asked.tokens and asked.evidence + reply.evidence < _GENERAL_TALK
 
 
 def _may_settle(answer: Excerpt, kinds: set[str]) -> bool:
