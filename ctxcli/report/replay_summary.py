@@ -26,7 +26,7 @@ _MEANINGS = {
     ">sent": "input tokens in all",
     ">peak": "the largest request",
     ">uncached": "the cost with no prompt cache",
-    "!": "it sends fewer tokens than none, but costs more",
+    "!": "it sends fewer tokens than none, but costs no less",
     "~": "estimated from a sample of turns; --exact trims every one",
 }
 

@@ -124,3 +124,12 @@ def test_a_returning_customers_note_has_the_outcomes_and_no_greeting():
     ctxcli.trim([*greeting, *desk("en", 0)[1:]], memory="m.db", user="ann")
     note = ctxcli.trim([user("Me again.")], memory="m.db", user="ann")[0]["content"]
     assert all(text in note for _, later in STORIES["en"] for text in later) and "morning" not in note
+
+
+def test_general_talk_gains_nothing_from_standing_beside_a_match():
+    messages = desk("en", 0)[:-1]
+    after_match = messages.index(assistant("I've asked for that fine to be removed.")) + 1
+    hours = "Most branches open at nine and close at six. The rules are the same everywhere, and are posted online."
+    messages[after_match:after_match] = [user("What are the usual hours?"), assistant(hours)]
+    sent = text_of(ctxcli.trim([*messages, user("So is that fine for the book being removed?")], max_tokens=480))
+    assert "Your appeal was turned down" in sent and "open at nine" not in sent
