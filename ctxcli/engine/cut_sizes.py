@@ -17,6 +17,7 @@ _LEAST_FREED = 12_000  # tokens, within those bounds; a short run ends before a 
 _MOST_WHEN_TIGHT = 0.85
 _NOTE, _NOTE_FOR_AGENTS, _MOST_FOR_NOTE = 400, 700, 0.75  # on a tight budget, a note needs more than the low mark
 _MOST_FOR_INSTRUCTIONS = 0.6
+_ROOM_PER_LASTING_TOKEN = 2  # a rule or a report comes with its call, and may take only part of the room
 _LARGE_STEP = 1.25  # times the average
 _REACH = 10_000  # tokens; how far back an agent's needs go
 _LEAST_WITHOUT_A_BUDGET = 8000  # tokens; to cut below this saves little, and loses much
@@ -42,7 +43,8 @@ class CutSizes:
         if self.settings.pipeline.writer:
             least = max(least, min(_NOTE_FOR_AGENTS if history.is_agent_run else _NOTE, _MOST_FOR_NOTE * room))
         if history.is_agent_run:
-            instructions = min(self._instructions(history) + min(totals.lasting, low), _MOST_FOR_INSTRUCTIONS * room)
+            lasting = min(_ROOM_PER_LASTING_TOKEN * totals.lasting, low)
+            instructions = min(self._instructions(history) + lasting, _MOST_FOR_INSTRUCTIONS * room)
             least = min(least + instructions, _MOST_WHEN_TIGHT * room)
             # Where it can, a cut leaves room for the next step, or every request would be cut.
             if (beside_a_step := room - _LARGE_STEP * history.growth) > max(instructions, room / 4):

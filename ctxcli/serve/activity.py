@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from http import HTTPStatus
 from time import monotonic, time
 
 from prometheus_client import CollectorRegistry, Histogram, Metric
@@ -98,6 +99,7 @@ class Activity:
         """Counts a request, and prints its line."""
         trimmed, bill, said = exchange.trimmed, exchange.bill, []
         self.totals["requests"] += 1
+        self.totals["errors"] += (exchange.status or 0) >= HTTPStatus.BAD_REQUEST
         if exchange.trim_seconds:
             self._added.observe(exchange.trim_seconds)
         if trimmed.error:
@@ -140,6 +142,8 @@ class Activity:
 
         trimmed = "would have been trimmed" if self._shadow else "trimmed"
         parts = [counted(totals["requests"], "request"), f"{totals['trimmed']:,} {trimmed}"]
+        if self.totals["errors"]:
+            parts.append(f"{self.totals['errors']:,} ended in an error")
         parts += counts(failures="could not be trimmed", unlogged="missing from the log")
         if totals["trimmed"]:
             parts.append(f"{totals['tokens_before']:,} -> {totals['tokens']:,} input tokens")

@@ -54,13 +54,21 @@ def run_behind_proxy(command: list[str], settings: ServeSettings, setup: TrimSet
             reason = error if isinstance(error, CannotProxy | CtxError) else f"setting it up failed: {error!r:.200}"
             stack.close()
             terminal.tell(f"running {command[0]} without the proxy, as {reason}")
-            return terminal.run(command, dict(os.environ))
+            return _as_the_command_ended(terminal.run(command, dict(os.environ)), terminal)
         for warning in launch.warnings:
             terminal.tell(f"warning: {warning}")
         status = terminal.run(launch.command, launch.env)
     with suppress(OSError):  # the terminal may be gone
         for line in _last_words(activity) if terminal.has_run else ():
             tell(line)
+    return _as_the_command_ended(status, terminal)
+
+
+def _as_the_command_ended(status: int, terminal: "_Terminal") -> int:
+    """A shell's loop stops at Ctrl-C only if its child dies of that signal, and does not merely exit with 130."""
+    if terminal.was_interrupted:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     return status
 
 
@@ -146,7 +154,7 @@ class _Terminal:
     """Leaves the terminal to the command: while it is entered, what ctx and its workers write to stderr is dropped."""
 
     def __init__(self, tell: Warn) -> None:
-        self.has_run = False
+        self.has_run = self.was_interrupted = False
         self._tell, self._stderr = tell, os.dup(2)
 
     def __enter__(self) -> "_Terminal":
@@ -178,6 +186,7 @@ class _Terminal:
             self.has_run = True
             adopt(child)
             status = _wait(child)
+        self.was_interrupted = status == -signal.SIGINT and _is_in_the_foreground()
         return _SIGNALLED - status if status < 0 else status
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -138,6 +139,24 @@ sys.exit(10 + len(caught))
         process.send_signal(signal.SIGCONT)
         assert process.wait(30) == 11
     os.close(slave)
+
+
+def test_ctrl_c_that_ends_the_command_ends_ctx_so_that_a_shells_loop_stops():
+    master, slave = pty.openpty()
+    command = [*RUN, "--", "sh", "-c", "echo ready; exec sleep 30"]
+    started = subprocess.Popen(command, preexec_fn=lambda: os.login_tty(slave))
+    with started as process, open(master, "r+b", buffering=0) as terminal:
+        assert terminal.readline().strip() == b"ready"
+        terminal.write(b"\x03")
+        assert process.wait(20) == -signal.SIGINT
+    os.close(slave)
+
+
+def test_the_last_line_counts_requests_that_failed():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        done = run("--upstream", f"http://127.0.0.1:{closed.getsockname()[1]}", "--", sys.executable, "-c", ASK)
+    assert done.returncode == 1 and "1 ended in an error" in done.stderr
 
 
 def pointed(*command, files=(), upstream=None, **env):
