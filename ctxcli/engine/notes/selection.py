@@ -138,7 +138,7 @@ def _is_aside(message: IndexedMessage, found: Matches) -> bool:
         return False
     asked, reply = (message, partner) if message.is_users else (partner, message)
     is_weak = max(found.own.get(asked.number, 0.0), found.own.get(reply.number, 0.0)) <= _WEAK_MATCH * found.best
-    return is_weak and reply.tokens >= 2 * asked.tokens and asked.evidence + reply.evidence < _GENERAL_TALK
+    return is_weak and reply.tokens >= 3 * asked.tokens and asked.evidence + reply.evidence < _GENERAL_TALK
 
 
 def _may_settle(answer: Excerpt, kinds: set[str]) -> bool:
