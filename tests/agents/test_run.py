@@ -144,7 +144,12 @@ sys.exit(10 + len(caught))
 def test_ctrl_c_that_ends_the_command_ends_ctx_so_that_a_shells_loop_stops():
     master, slave = pty.openpty()
     command = [*RUN, "--", "sh", "-c", "echo ready; exec sleep 30"]
-    started = subprocess.Popen(command, preexec_fn=lambda: os.login_tty(slave))
+
+    def take_the_terminal():
+        os.login_tty(slave)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
+
+    started = subprocess.Popen(command, preexec_fn=take_the_terminal)
     with started as process, open(master, "r+b", buffering=0) as terminal:
         assert terminal.readline().strip() == b"ready"
         terminal.write(b"\x03")
